@@ -1,0 +1,41 @@
+"""The errors that a user can mend. Commands print them as one message, without a stack trace."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class DatamodsError(Exception):
+    """A fault in the user's files, settings or machine. The message names the cause and the fix."""
+
+
+class DataError(DatamodsError):
+    """A file is missing, damaged or not what the datamodule reads."""
+
+
+class ConfigError(DatamodsError):
+    """A setting is unknown, out of range or does not fit the data."""
+
+
+class CacheError(DatamodsError):
+    """The cache cannot hold the data."""
+
+
+class TrainingError(DatamodsError):
+    """A run cannot start or go on."""
+
+
+@contextmanager
+def located(where: str) -> Iterator[None]:
+    """Prefixes any `DataError` raised inside with `where`: a file, and the record or line in it."""
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"{where}: {error}") from None
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """Returns a sentence that offers the choice nearest to a mistyped `name`, or else lists them all."""
+    choices = sorted(choices)
+    nearest = difflib.get_close_matches(name.lower(), choices, n=1)
+    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(choices)}."

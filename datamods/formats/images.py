@@ -1,0 +1,127 @@
+"""The product's one image decoder, and the resizing that happens before the cache."""
+
+import functools
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from datamods.errors import DataError, located
+from datamods.formats.files import find_files, unreadable, with_suffix
+
+MAX_PIXELS = 150_000_000
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff")
+is_image = with_suffix(*IMAGE_SUFFIXES)
+
+Method = Literal["antialias", "bicubic", "corners", "centres", "legacy", "nearest"]
+
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")
+_TOO_LARGE = f"the image is over the limit of {MAX_PIXELS // 10**6} million pixels. Cut it into tiles."
+
+
+def find_images(path: str) -> tuple[str, list[str]]:
+    return find_files(path, is_image, "images (JPEG, PNG, WebP, BMP or TIFF)")
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    try:
+        yield
+    except Image.DecompressionBombError:
+        raise DataError(_TOO_LARGE) from None
+    except Image.UnidentifiedImageError:
+        raise DataError("not a JPEG, PNG, WebP, BMP or TIFF image. Replace or remove it.") from None
+    except DataError:
+        raise
+    except Exception as error:  # Pillow's plugins raise many types on damaged files.
+        raise DataError(f"the image is damaged ({error}). Replace or remove it.") from None
+
+
+def _upright(data: bytes | memoryview | io.BufferedReader) -> Image.Image:
+    with _decoding():
+        image = Image.open(data if isinstance(data, io.BufferedReader) else io.BytesIO(data), formats=_FORMATS)
+        if image.width * image.height > MAX_PIXELS:
+            raise DataError(_TOO_LARGE)
+        ImageOps.exif_transpose(image, in_place=True)
+        image.load()
+        return image
+
+
+def open_image(path: str) -> Image.Image:
+    """Decodes a file by its content and applies its EXIF orientation, keeping its mode: for masks, say."""
+    try:
+        with open(path, "rb") as file, located(path):
+            return _upright(file)
+    except OSError as error:
+        raise unreadable(path, error) from None
+
+
+def _pixels(image: Image.Image, keep_grey: bool) -> np.ndarray:
+    if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these to white.
+        values, top = np.asarray(image), 1 if image.mode == "F" else 65535
+        if not (values.min() >= 0 and values.max() <= top):
+            raise DataError(f"pixel values lie outside 0 to {top}. Save the image with 8 or 16 bits a channel.")
+        image = Image.fromarray(np.rint(values * np.float32(255 / top)).astype(np.uint8))
+    image.info.pop("transparency", None)
+    mode = "L" if keep_grey and image.mode in ("1", "L", "LA") else "RGB"
+    return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
+
+
+def decode_image(data: bytes | memoryview) -> np.ndarray:
+    """Returns upright uint8 RGB, [H, W, 3]. Alpha is dropped, as TensorFlow's and Pillow's own readers drop it."""
+    return _pixels(_upright(data), keep_grey=False)
+
+
+def read_image(path: str, keep_grey: bool = False) -> np.ndarray:
+    """As `decode_image`, from a file. With `keep_grey`, an image stored as grey comes as [H, W, 1]."""
+    image = open_image(path)
+    with located(path):
+        return _pixels(image, keep_grey)
+
+
+@functools.lru_cache(1024)
+def _taps(old: int, new: int, method: Method) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    places = np.arange(new)
+    if method == "corners":
+        at = places * (old - 1) / max(new - 1, 1)
+    else:
+        at = places * old / new if method == "legacy" else np.clip((places + 0.5) * old / new - 0.5, 0, old - 1)
+    low = at.astype(np.intp)
+    return low, np.minimum(low + 1, old - 1), (at - low).astype(np.float32)
+
+
+def resize(image: np.ndarray, size: tuple[int, int], method: Method = "antialias") -> np.ndarray:
+    """Resizes [..., H, W, C] to `size` = (height, width), keeping the type.
+
+    `antialias` (a triangle filter) and `bicubic` widen their kernels when shrinking. The other three bilinear
+    methods do not, and reproduce published pipelines: `centres` is `tf.image.resize`, `legacy` is TensorFlow 1's
+    default, and `corners` is that with `align_corners`.
+    """
+    height, width, channels = image.shape[-3:]
+    if (height, width) == tuple(size):
+        return image
+    if method == "nearest":
+        rows, columns = ((2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip((height, width), size))
+        return image.take(rows, -3).take(columns, -2)
+    if image.ndim > 3:
+        return np.stack([resize(frame, size, method) for frame in image])
+    if method in ("antialias", "bicubic"):
+        kernel = Image.Resampling.BICUBIC if method == "bicubic" else Image.Resampling.BILINEAR
+        planes = [image] if channels == 3 and image.dtype == np.uint8 else list(np.moveaxis(image, -1, 0))
+        return np.dstack([np.asarray(Image.fromarray(plane).resize(size[::-1], kernel)) for plane in planes])
+    top, bottom, down = _taps(height, size[0], method)
+    left, right, across = _taps(width, size[1], method)
+    taps = image.take(np.append(top, bottom), 0).take(np.append(left, right), 1)
+    upper, lower = taps.astype(np.float32).reshape(2, size[0], 2, -1)
+    rows = upper + (lower - upper) * down[:, None, None]
+    result = (rows[:, 0] + (rows[:, 1] - rows[:, 0]) * across.repeat(channels)).reshape(*size, channels)
+    return np.rint(result).astype(np.uint8) if image.dtype == np.uint8 else result
+
+
+def covering(shape: tuple[int, ...], size: tuple[int, int]) -> tuple[int, int]:
+    """Returns the smallest (height, width) with the aspect ratio of `shape` that covers `size`."""
+    factor = max(size[0] / shape[0], size[1] / shape[1])
+    return max(round(shape[0] * factor), size[0]), max(round(shape[1] * factor), size[1])

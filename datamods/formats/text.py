@@ -1,0 +1,52 @@
+"""Text files that people type or export: JSON, lists and tables."""
+
+import csv
+import json
+import os
+import re
+from typing import Any
+
+from datamods.errors import DataError
+from datamods.formats.files import unreadable
+
+MAX_TEXT_BYTES = 2**30
+
+
+def read_text(path: str) -> str:
+    """Reads UTF-8, or UTF-16 or UTF-32 as Windows saves them."""
+    try:
+        if (size := os.path.getsize(path)) > MAX_TEXT_BYTES:
+            raise DataError(
+                f"{path}: {size:,} bytes is over the limit of 1 GiB for a list or annotation file. Split it."
+            )
+        with open(path, "rb") as file:
+            data = file.read()
+        return data.decode(json.detect_encoding(data))
+    except OSError as error:
+        raise unreadable(path, error) from None
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise DataError(f"{path}, line {line}: the text is not UTF-8. Save the file as UTF-8.") from None
+
+
+def read_json(path: str) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise DataError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}). Export it again.") from None
+    except (RecursionError, ValueError) as error:
+        raise DataError(f"{path}: not usable JSON ({error}). Export it again.") from None
+
+
+def read_lines(path: str) -> list[tuple[int, str]]:
+    """Returns (line number, text) for the lines that are neither blank nor `#` comments."""
+    lines = enumerate((line.strip(" \t\xa0\ufeff\x1a") for line in re.split(r"\r\n|\r|\n", read_text(path))), 1)
+    return [(number, line) for number, line in lines if line.strip(',;\t| "') and not line.startswith("#")]
+
+
+def split_cells(line: str, separator: str) -> list[str]:
+    """Splits one line of a table, honouring quotes."""
+    try:
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+    except csv.Error as error:
+        raise DataError(f"not a row of a table ({error}). Export the file again.") from None

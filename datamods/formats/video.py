@@ -1,0 +1,202 @@
+"""Video files and folders of frames, as arrays [T, H, W, 3] of uint8 RGB that decode only what is indexed.
+
+Frames are numbered in the order that a plain sequential decode gives them. Headers' frame counts and timestamps
+are never trusted for that: real files get both wrong.
+"""
+
+import contextlib
+import dataclasses
+import itertools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from fractions import Fraction
+from typing import Any
+
+import av
+import numpy as np
+from av.video.reformatter import VideoReformatter
+from fastcrc import crc32
+
+from datamods.errors import DataError
+from datamods.formats.files import PathLike, with_suffix
+from datamods.formats.images import Method, read_image, resize
+
+VIDEO_SUFFIXES = (".avi", ".mp4", ".m4v", ".mkv", ".webm", ".mov")
+is_video = with_suffix(*VIDEO_SUFFIXES)
+
+MAX_FRAMES = 1_000_000
+MAX_FRAME_PIXELS = 8192 * 8192
+
+# Playlists and the like would let a file with a video's name open other files.
+_OPTIONS = {"format_whitelist": "avi,mov,matroska,mpeg,mpegts,flv,ogg,asf", "protocol_whitelist": "file"}
+_FIX = "Replace or remove it."
+
+
+@dataclasses.dataclass(frozen=True)
+class Scaling:
+    """Gives the (height, width) that frames of some size are stored at, and how they get there."""
+
+    target: Callable[[tuple[int, ...]], tuple[int, int]]
+    method: Method = "antialias"
+
+    def __call__(self, frames: np.ndarray) -> np.ndarray:
+        return resize(frames, self.target(frames.shape[-3:-1]), self.method)
+
+
+class LazyClip(ABC):
+    """Stands in for an array: `clip[numbers]` decodes those frames."""
+
+    dtype, ndim = np.dtype(np.uint8), 4
+    shape: tuple[int, ...]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape)
+
+    def __getitem__(self, numbers: np.ndarray | slice) -> np.ndarray:
+        wanted = np.arange(len(self))[numbers].tolist()
+        frames = self._frames(sorted(set(wanted)))
+        return np.stack([frames[number] for number in wanted])
+
+    @abstractmethod
+    def _frames(self, numbers: list[int]) -> dict[int, np.ndarray]: ...
+
+
+class FrameFolder(LazyClip):
+    def __init__(self, files: Sequence[str], scaling: Scaling) -> None:
+        self.files, self.scaling, self.stored = files, scaling, read_image(files[0]).shape
+        self.shape = (len(files), *scaling.target(self.stored), 3)
+
+    def _frames(self, numbers: list[int]) -> dict[int, np.ndarray]:
+        frames = {}
+        for number in numbers:
+            if (frame := read_image(self.files[number])).shape != self.stored:
+                raise DataError(f"{self.files[number]}: its size differs from that of {self.files[0]}. {_FIX}")
+            frames[number] = self.scaling(frame)
+        return frames
+
+
+def _mark(frame: av.VideoFrame) -> int:
+    """A checksum of a frame's timestamp and of every eighth row of its first plane."""
+    plane = frame.planes[0]
+    rows = np.frombuffer(plane, np.uint8, plane.height * plane.line_size).reshape(plane.height, -1)
+    return int(crc32.iscsi(rows[::8, : plane.width].tobytes() + repr(frame.pts).encode()))
+
+
+class Video(LazyClip):
+    """Opening one decodes it once, to count its frames and learn where seeking works.
+
+    That pass keeps the frames in `frames` if they come to at most `keep` bytes.
+    """
+
+    def __init__(self, path: str, scaling: Scaling, keep: int = 0) -> None:
+        self.path, self.scaling = path, scaling
+        self._keys: dict[int, int] = {}  # Each key frame's timestamp, by its number.
+        marks: list[int] = []
+        kept: list[np.ndarray] | None = []
+        with self._opened() as (container, stream):
+            reformatter = VideoReformatter()
+            for frame in self._checked(container, stream):
+                if not marks:
+                    self._turns = round(frame.rotation / 90) % 4
+                    self._stored = (frame.height, frame.width)
+                    self._size = scaling.target(self._stored[:: -1 if self._turns % 2 else 1])
+                if frame.key_frame and frame.pts is not None:
+                    self._keys[len(marks)] = frame.pts
+                marks.append(_mark(frame))
+                if len(marks) > MAX_FRAMES:
+                    raise DataError(f"{path}: over the limit of {MAX_FRAMES:,} frames. Cut it into shorter videos.")
+                if kept is not None and len(marks) * math.prod(self._size) * 3 <= keep:
+                    kept.append(self._pixels(frame, reformatter))
+                else:
+                    kept = None
+        if not marks:
+            raise DataError(f"{path}: no frame can be decoded. {_FIX}")
+        self._marks, self.shape = np.array(marks, np.uint32), (len(marks), *self._size, 3)
+        self.frames = np.stack(kept) if kept else None
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[tuple[Any, Any]]:
+        try:
+            with av.open(f"file:{self.path}", container_options=_OPTIONS, metadata_errors="ignore") as container:
+                if not container.streams.video or container.streams.video[0].codec_context is None:
+                    raise DataError(f"{self.path}: it holds no video that can be decoded. {_FIX}")
+                stream = container.streams.video[0]
+                if stream.width * stream.height > MAX_FRAME_PIXELS or stream.frames > MAX_FRAMES:
+                    raise DataError(f"{self.path}: over the limit of 8192x8192 pixels or {MAX_FRAMES:,} frames. {_FIX}")
+                stream.codec_context.thread_count = 1  # Videos, not frames, are what we decode in parallel.
+                yield container, stream
+        except av.FFmpegError as error:
+            raise DataError(f"{self.path}: the video cannot be decoded ({error.strerror}). {_FIX}") from None
+
+    def _checked(self, container: Any, stream: Any) -> Iterator[av.VideoFrame]:
+        """Decodes from the start, and fails where FFmpeg would conceal damage or just stop early."""
+        packets, end = 0, 0.0
+        for packet in container.demux(stream):
+            packets += packet.size > 0
+            if (time := packet.dts if packet.pts is None else packet.pts) is not None:
+                end = max(end, float((time + (packet.duration or 0)) * stream.time_base))
+            frames = packet.decode()
+            if packet.is_corrupt or any(frame.is_corrupt for frame in frames):
+                raise DataError(f"{self.path}, frame {packets - 1}: the video is truncated or corrupt. {_FIX}")
+            yield from frames
+        if "matroska" in container.format.name and len(container.streams) == 1:
+            stated = (container.duration or 0) / av.time_base
+        else:
+            hours, minutes, seconds = map(float, stream.metadata.get("DURATION", "0:0:0").split(":"))
+            stated = 3600 * hours + 60 * minutes + seconds
+        # An index lists frames that are really stored, unlike a header's count, so a shortfall means lost data.
+        if packets < sum(entry.size > 0 for entry in stream.index_entries) - 2 or end < 0.9 * stated - 0.25:
+            raise DataError(f"{self.path}, frame {packets}: the video is truncated. {_FIX}")
+
+    def _pixels(self, frame: av.VideoFrame, reformatter: VideoReformatter) -> np.ndarray:
+        # FFmpeg's bilinear filter widens as it shrinks, and converts the colours in the same pass.
+        upright = self._size[:: -1 if self._turns % 2 else 1]
+        height, width = upright if self.scaling.method == "antialias" else self._stored
+        pixels = np.rot90(reformatter.reformat(frame, width, height, "rgb24", threads=1).to_ndarray(), self._turns)
+        return resize(pixels, self._size, self.scaling.method)
+
+    def _frames(self, numbers: list[int]) -> dict[int, np.ndarray]:
+        found: dict[int, np.ndarray] = {}
+        keys = np.array([0, *self._keys])
+        starts = keys[np.searchsorted(keys, numbers, "right") - 1].tolist()
+        # Decoding runs on from one key frame's span into the next; only a gap is worth another seek.
+        gaps = [at for at in range(1, len(numbers)) if starts[at] > numbers[at - 1] + 16]
+        for first, last in itertools.pairwise([0, *gaps, len(numbers)]):
+            run = numbers[first:last]
+            with contextlib.suppress(DataError):
+                found |= self._run(starts[first], run) if starts[first] else {}
+            if run[-1] not in found:
+                found |= self._run(0, run)
+        return found
+
+    def _run(self, start: int, numbers: list[int]) -> dict[int, np.ndarray]:
+        """Decodes from key frame `start`, and checks that the frames are the ones that the first pass saw."""
+        found = {}
+        with self._opened() as (container, stream):
+            frames, reformatter = container.decode(stream), VideoReformatter()
+            if start:
+                container.seek(self._keys[start], stream=stream)
+                frames = itertools.dropwhile(lambda frame: _mark(frame) != self._marks[start], frames)
+            for number, frame in zip(range(start, numbers[-1] + 1), frames):
+                if number in numbers:
+                    if _mark(frame) != self._marks[number]:
+                        break
+                    found[number] = self._pixels(frame, reformatter)
+        if len(found) < len(numbers):
+            raise DataError(f"{self.path} has changed since it was first read. Start again.")
+        return found
+
+
+def write_video(path: PathLike, frames: np.ndarray, codec: str = "mpeg4", rate: int = 25, **options: str) -> None:
+    """Encodes uint8 RGB [T, H, W, 3]; the suffix of `path` chooses the container."""
+    with av.open(str(path), "w") as container:
+        stream: Any = container.add_stream(codec, Fraction(rate), {"b": "2M", **options})
+        stream.height, stream.width = frames.shape[1:3]
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+        container.mux(stream.encode())

@@ -1,0 +1,73 @@
+"""The base of every class that YAML can name: frozen, keyword-only, and checked when built."""
+
+import os
+from typing import Annotated, Any
+
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from datamods.errors import ConfigError, suggest
+
+
+class SettingError(ConfigError):
+    """A bad value. The message starts with the setting's name, so that a caller can prefix its place."""
+
+
+class Settings(pydantic.BaseModel):
+    """Each annotated attribute is a setting, and the string under it is its comment in the YAML."""
+
+    model_config = pydantic.ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        arbitrary_types_allowed=True,
+        coerce_numbers_to_str=True,
+        defer_build=True,
+    )
+
+    def __init__(self, /, **values: Any) -> None:
+        for name in values.keys() - type(self).model_fields.keys():
+            raise SettingError(f"{name} is not a setting. {suggest(name, type(self).model_fields)}")
+        try:
+            super().__init__(**values)
+        except pydantic.ValidationError as error:
+            problem = error.errors()[0]
+            name, cause = str(problem["loc"][0]), problem["msg"].removeprefix("Value error, ")
+            if name not in values:
+                raise SettingError(f"{name} needs a value.") from None
+            shown = "" if isinstance(values[name], dict) else f"={values[name]}"
+            raise SettingError(f"{name}{shown}: {cause[0].lower()}{cause[1:]}.") from None
+
+    def replace(self, **changes: Any) -> Any:
+        """Returns a new object with some settings changed and nothing computed yet."""
+        return type(self)(**{name: getattr(self, name) for name in type(self).model_fields} | changes)
+
+
+def _ordered(pair: tuple[float, float]) -> tuple[float, float]:
+    if pair[0] > pair[1]:
+        raise ValueError("give the lower bound first")
+    return pair
+
+
+def _wide(pair: tuple[float, float]) -> tuple[float, float]:
+    if pair[0] >= pair[1]:
+        raise ValueError("the first value should be below the second")
+    return pair
+
+
+_doubled = BeforeValidator(lambda value: (value, value) if isinstance(value, int | float) else value)
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Count = Annotated[int, Field(ge=1)]
+Whole = Annotated[int, Field(ge=0)]
+Side = Annotated[int, Field(ge=1, le=8192)]
+Size = Annotated[tuple[Side, Side], _doubled]
+Interval = Annotated[tuple[NonNegative, NonNegative], _doubled, AfterValidator(_ordered)]
+PositiveInterval = Annotated[tuple[Positive, Positive], _doubled, AfterValidator(_ordered)]
+ShareInterval = Annotated[tuple[Share, Share], _doubled, AfterValidator(_ordered)]
+ValueRange = Annotated[tuple[float, float], AfterValidator(_wide)]
+Location = Annotated[
+    str, Field(min_length=1), BeforeValidator(lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v)
+]
