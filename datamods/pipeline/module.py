@@ -1,0 +1,370 @@
+"""The base of every datamodule. A subclass says what is particular to its task; all the rest is here."""
+
+import dataclasses
+import functools
+import logging
+from abc import abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+import tensorflow as tf
+from pydantic import Field
+
+from datamods.augment import Canvas, Op, picture_ops
+from datamods.augment.augmenter import PARTNER, Augmenter
+from datamods.draws import Draws, mix, root_key
+from datamods.errors import ConfigError, DataError
+from datamods.formats.files import absolute, is_url
+from datamods.pipeline.cache import FORMAT, Cache
+from datamods.pipeline.download import download
+from datamods.pipeline.feed import ENDLESS, Batch, Share, feed, mapped, plain, tuned
+from datamods.pipeline.order import Order
+from datamods.pipeline.source import SPLITS, Source
+from datamods.pipeline.splits import Split, apart, hold_out
+from datamods.pipeline.table import Examples, Table
+from datamods.settings import Count, Location, Settings
+
+log = logging.getLogger(__name__)
+
+Border = Literal["reflect", "constant"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Picks:
+    """The examples to read.
+
+    Attributes:
+        index: Their positions in the source.
+        draws: Their random streams, or None in evaluation.
+        fields: Anything else that is known of each, which joins the batch.
+    """
+
+    index: np.ndarray
+    draws: Draws | None = None
+    fields: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+
+
+def to_range(pixels: tf.Tensor, bounds: tuple[float, float]) -> tf.Tensor:
+    """Maps 0 to 255 onto `bounds`. Adding before scaling keeps the ends of [0, 1] and [-1, 1] exact."""
+    step = (bounds[1] - bounds[0]) / 255
+    return (pixels + bounds[0] / step) * step if bounds[0] else pixels * step
+
+
+class DataModule(Settings):
+    """Gives train and evaluation pipelines. A batch is a pure function of the data, the settings and the step."""
+
+    path: Location | None = None
+    """a file, a folder, a glob or a URL; null uses demo data"""
+    val_path: Location | None = None
+    """separate validation data"""
+    test_path: Location | None = None
+    """separate test data, scored once when training ends"""
+    val_fraction: float = Field(0.1, ge=0, lt=1)
+    """share of path that is held out if nothing else gives validation data; the same for every seed"""
+    limit: Count | None = None
+    """use only this many examples of path"""
+    batch_size: Count = 32
+    """global: divided among replicas, so adding devices does not change it"""
+    seed: int = Field(0, ge=0, lt=2**32)
+    """decides the order and the augmentation, never the splits"""
+    skip_bad: bool = False
+    """list and leave out damaged examples, in place of stopping at the first"""
+    cache: Cache = Cache()
+    """decoded examples on disk; batches are the same with it and without it"""
+    augment: dict[str, Op | None] | None = picture_ops()
+    """training only; null turns all off. Geometry, colour, pixel ops, mixing; top to bottom within each"""
+
+    whole_eval_images: ClassVar[bool] = False  # Whether evaluation examples differ in size, and so come singly.
+
+    # What a subclass gives.
+
+    @abstractmethod
+    def source(self, path: str) -> Source:
+        """Returns the reader for the user's files."""
+
+    @abstractmethod
+    def canvas(self, training: bool) -> Canvas:
+        """Describes the fields to the augmenter."""
+
+    @abstractmethod
+    def finish(self, batch: Batch) -> Batch:
+        """Makes the final fields from augmented ones, whose images are float32 in 0 to 255. XLA compiles it."""
+
+    @abstractmethod
+    def pair(self, batch: Batch) -> tuple[Any, Any]:
+        """Returns a finished batch as Keras' (inputs, targets)."""
+
+    @abstractmethod
+    def draw(self, example: Batch) -> np.ndarray:
+        """Shows one finished NumPy example with its labels, as uint8 RGB [(T,) H, W, 3]."""
+
+    def caption(self, example: Batch) -> str:
+        return f"#{example['index']}"
+
+    def write_demo(self, path: Path) -> None:
+        """Writes made-up data at `path`, in a format that `source` reads."""
+        raise ConfigError("data.path needs a value: this datamodule has no demo data.")
+
+    def demo_name(self) -> str:
+        """Names the demo file or folder. Settings that change what `write_demo` writes must change it too."""
+        return type(self).__name__.lower()
+
+    def read(self, split: Split, picks: Picks) -> Examples:
+        """Returns the stored fields of some examples. Override it to choose windows or to add fields."""
+        return split.table.read(picks.index)
+
+    @property
+    def class_names(self) -> list[str] | None:
+        return None
+
+    def class_counts(self, split: str) -> dict[str, int]:
+        """Returns how many examples each class has in a split."""
+        return {}
+
+    def fitted(self) -> dict[str, Any]:
+        """Returns the settings that were worked out from the training data, to be kept when scoring other data."""
+        return {}
+
+    # Data and splits.
+
+    @property
+    def demo(self) -> bool:
+        return self.path is None
+
+    @property
+    def num_classes(self) -> int | None:
+        return None if self.class_names is None else len(self.class_names)
+
+    @functools.cached_property
+    def tables(self) -> list[Table]:
+        """Every table opened so far."""
+        return []
+
+    def open(self, source: Source, limit: int | None = None) -> Split:
+        table = self.cache.open(source, limit, self.skip_bad)
+        self.tables.append(table)
+        return Split(table, table.index)
+
+    def local(self, path: str) -> str:
+        """Returns the absolute form of a path, downloading it first if it is a URL."""
+        return download(path, self.cache) if is_url(path) else absolute(path)
+
+    @functools.cached_property
+    def location(self) -> str:
+        """`path`, or where the demo data is, which is written on first use."""
+        if self.path is not None:
+            return self.local(self.path)
+        log.warning("DEMO DATA: data.path is not set, so these examples are made up and their scores mean nothing.")
+        key = [FORMAT, type(self).__module__, self.demo_name()]
+        return str(self.cache.made_once("demo", key, self.demo_name(), self.write_demo))
+
+    def evaluation_paths(self) -> dict[str, str]:
+        return {name: self.local(path) for name, path in (("val", self.val_path), ("test", self.test_path)) if path}
+
+    def open_evaluation(self, name: str, path: str) -> Split:
+        return divided(everything := self.open(self.source(path))).get(name, everything)
+
+    def divide(self) -> dict[str, Split]:
+        """Opens `path` and returns the splits that it defines by itself."""
+        return divided(self.open(self.source(self.location), self.limit))
+
+    @functools.cached_property
+    def splits(self) -> dict[str, Split]:
+        """The examples of `train` and of each evaluation split. The first use fills the cache."""
+        splits = self.divide()
+        for name, path in self.evaluation_paths().items():
+            splits[name] = self.open_evaluation(name, path)
+            if "train" in splits:
+                splits["train"] = apart(splits["train"], splits[name], name)
+        if "train" in splits and "val" not in splits:
+            splits["train"], splits["val"] = self.hold_out(splits["train"])
+        return {name: splits[name] for name in dict.fromkeys([*SPLITS, *splits]) if len(splits.get(name, ()))}
+
+    def hold_out(self, split: Split) -> tuple[Split, Split]:
+        return hold_out(split, self.val_fraction)
+
+    def split(self, name: str) -> Split:
+        if name not in self.splits:
+            advice = {
+                "train": "Give data.path that has training examples.",
+                "val": "Set data.val_path, or data.val_fraction above 0 with enough examples to hold some out.",
+                "test": "Set data.test_path.",
+            }
+            raise DataError(
+                f"There is no '{name}' split, only: {', '.join(self.splits)}. {advice.get(name, '')}".strip()
+            )
+        return self.splits[name]
+
+    def prepare(self) -> Self:
+        """Opens the data and checks the settings against it, so that errors come now and not at the first batch."""
+        for name in self.splits:
+            self.eval_picks(name, np.arange(1))
+        self._augmenter(training=True, augmented=True)
+        return self
+
+    # Which examples come when.
+
+    def count(self, split: str) -> int:
+        """Returns how many rows one pass over a split has."""
+        return len(self.split(split))
+
+    @property
+    def global_batch(self) -> int:
+        return self.batch_size
+
+    @property
+    def steps_per_epoch(self) -> int:
+        """Steps that cover the training split once. Epochs follow on without a gap, so a batch may straddle two."""
+        return -(-len(self.split("train")) // self.global_batch)
+
+    @functools.cached_property
+    def _order(self) -> Order:
+        return Order(len(self.split("train")), self.seed)
+
+    def _drawn(self, index: np.ndarray, epochs: np.ndarray) -> Picks:
+        return Picks(index, Draws(mix(mix(root_key(self.seed, "draws"), epochs), index)))
+
+    def train_picks(self, positions: np.ndarray) -> Picks:
+        split = self.split("train")
+        return self._drawn(split.index[self._order.at(positions)], positions // len(split))
+
+    def eval_picks(self, split: str, positions: np.ndarray) -> Picks:
+        return Picks(self.split(split).index[positions])
+
+    # Batches.
+
+    @functools.cached_property
+    def _memo(self) -> dict[Any, Any]:
+        return {}
+
+    def _augmenter(self, training: bool, augmented: bool) -> Augmenter:
+        if (key := ("augmenter", training, augmented)) not in self._memo:
+            self._memo[key] = Augmenter(self.ops() if augmented else {}, self.canvas(training))
+        augmenter: Augmenter = self._memo[key]
+        return augmenter
+
+    def ops(self) -> dict[str, Op]:
+        """Returns the ops that are switched on."""
+        ops = {name: op for name, op in (self.augment or {}).items() if op and op.p}
+        for name in (name for name, op in ops.items() if op.part != "both" and not self.episodic):
+            raise ConfigError(f"data.augment.{name}.part={ops[name].part} needs episodes. Set it to both.")
+        return ops
+
+    @property
+    def episodic(self) -> bool:
+        return False
+
+    def _compact(self, split: str, picks: Picks, augmented: bool) -> Batch:
+        augmenter = self._augmenter(picks.draws is not None, augmented)
+
+        def planned(picks: Picks) -> Batch:
+            examples = {"index": picks.index, **picks.fields, **self.read(self.split(split), picks)}
+            return augmenter.plan(examples, picks.draws, picks.fields.get("is_query"))
+
+        if not augmenter.mixes:
+            return planned(picks)
+        assert picks.draws is not None
+        draws, index = picks.draws.named("partner"), self.split(split).index
+        partners = Picks(index[draws.integers(0, len(index) - 1)], draws.named("draws"))
+        return augmenter.plan_mixing(planned(picks), planned(partners), picks.draws)
+
+    def finisher(self, training: bool, augmented: bool | None = None) -> Callable[[Batch], Batch]:
+        """Returns the compiled function from a compact batch to a finished one, for the host or an accelerator."""
+        augmenter = self._augmenter(training, training if augmented is None else augmented)
+        if augmenter not in self._memo:
+            work = functools.partial(_finished, self.finish, augmenter)
+            self._memo[augmenter] = tf.function(work, jit_compile=True, autograph=False)
+        function: Callable[[Batch], Batch] = self._memo[augmenter]
+        return function
+
+    def needs_finishing(self, training: bool) -> bool:
+        """False when compact batches are already finished ones, which saves a copy."""
+        return True
+
+    def _feed(
+        self, read: Callable[[np.ndarray], Batch], training: bool, compact: bool, **layout: Any
+    ) -> tf.data.Dataset:
+        augmenter, alone = self._augmenter(training, training), self.whole_eval_images and not training
+        ragged = self.split(next(iter(self.splits))).table.source.ragged
+        loose = [prefix + name for name in augmenter.pictures for prefix in ("", PARTNER)]
+        varies = alone or (ragged and not augmenter.mirrors_only)
+        dataset = feed(read, loose=loose if varies else (), alone=alone, **layout)
+        return tuned(dataset if compact else self.finished(dataset, training), layout["share"])
+
+    def finished(self, compact: tf.data.Dataset, training: bool) -> tf.data.Dataset:
+        """Maps `finisher` over compact batches, on the host."""
+        return mapped(compact, self.finisher(training)) if self.needs_finishing(training) else compact
+
+    def train_dataset(
+        self, start_step: int = 0, context: tf.distribute.InputContext | None = None, compact: bool = False
+    ) -> tf.data.Dataset:
+        """Returns endless augmented batches, as dicts.
+
+        Args:
+            start_step: The first step to give; earlier ones cost nothing.
+            context: Gives only one worker's slice of each batch, as one element for each of its replicas.
+            compact: Stops before `finisher`, so that the caller can run that on an accelerator.
+        """
+        if start_step < 0:
+            raise ConfigError(f"start_step={start_step} should be 0 or more.")
+        share = Share.of(context)
+        return self._feed(
+            lambda positions: self._compact("train", self.train_picks(positions), augmented=True),
+            True,
+            compact,
+            size=share.divide(self.global_batch),
+            share=share,
+            steps=range(start_step, ENDLESS),
+        )
+
+    def eval_dataset(
+        self, split: str = "val", context: tf.distribute.InputContext | None = None, compact: bool = False
+    ) -> tf.data.Dataset:
+        """Returns every example of a split once, in source order and without augmentation.
+
+        The last batch is padded: there `valid` is false and `index` is -1.
+        """
+        share, count = Share.of(context), self.count(split)
+        size = 1 if self.whole_eval_images else -(-self.global_batch // share.total)
+
+        def read(positions: np.ndarray) -> Batch:
+            batch = self._compact(split, self.eval_picks(split, np.minimum(positions, count - 1)), augmented=False)
+            valid = positions < count
+            index = np.where(valid.repeat(len(batch["index"]) // len(valid)), batch["index"], -1)
+            return {**batch, "index": index, "valid": valid}
+
+        return self._feed(read, False, compact, size=size, share=share, steps=range(-(-count // (size * share.total))))
+
+    def train_pairs(self, start_step: int = 0) -> tf.data.Dataset:
+        """`train_dataset` as (inputs, targets), for Keras' `fit` with `steps_per_epoch`."""
+        return self.train_dataset(start_step).map(plain(lambda batch: self.pair(batch)))
+
+    def eval_pairs(self, split: str = "val") -> tf.data.Dataset:
+        """`eval_dataset` as (inputs, targets) with the padding removed, so that Keras counts each example once."""
+
+        def unpadded(batch: Batch) -> tuple[Any, Any]:
+            return self.pair({name: tf.boolean_mask(value, batch["valid"]) for name, value in batch.items()})
+
+        return self.eval_dataset(split).map(plain(unpadded))
+
+    def sample(self, positions: np.ndarray, augmented: bool = True, redraw: int = 0) -> Batch:
+        """Returns the NumPy batch at these positions of the training order; `redraw` above 0 varies the draws."""
+        picks = self.train_picks(positions)
+        if redraw and picks.draws is not None:
+            picks = dataclasses.replace(picks, draws=picks.draws.named(f"redraw {redraw}"))
+        batch = self.finisher(True, augmented)(self._compact("train", picks, augmented))
+        return {name: value.numpy() for name, value in batch.items()}
+
+
+def _finished(finish: Callable[[Batch], Batch], augmenter: Augmenter, batch: Batch) -> Batch:
+    return finish(augmenter.apply(batch))
+
+
+def divided(everything: Split) -> dict[str, Split]:
+    """Returns the splits that the format gives, or all as `train`."""
+    kinds = everything.column("split")
+    if kinds is None:
+        return {"train": everything}
+    return {SPLITS[kind]: everything.where(kinds == kind) for kind in np.unique(kinds).tolist()}

@@ -1,0 +1,135 @@
+"""The base of sources that read TFRecord files: random access when they are plain, a stream when compressed."""
+
+import contextlib
+import functools
+import itertools
+import os
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from datamods.errors import DataError, located
+from datamods.formats import tfrecord
+from datamods.formats.example import Features
+from datamods.pipeline.source import Catalog, Example, Outcome, Source, attempt
+
+_Item = tuple[int, int, bytes | DataError]  # File, record, and the record's body or why it cannot be had.
+
+
+class RecordSource(Source):
+    """A subclass gives `decode_record`, and `label` if records have one."""
+
+    labelled = False
+
+    def __init__(self, path: str, records: Sequence[str], others: Sequence[str] = (), **settings: Any) -> None:
+        super().__init__(path, [*records, *others], **settings)
+        self.records = records
+
+    @abstractmethod
+    def decode_record(self, features: Features) -> Example:
+        """Returns the example, or raises a `DataError`, which need not say where the record is."""
+
+    def label(self, origin: int, features: Callable[[], Features]) -> int:
+        """Returns the label of a record of file number `origin`. Calling `features` reads the record."""
+        raise NotImplementedError
+
+    @functools.cached_property
+    def streamed(self) -> bool:  # type: ignore[override]
+        for file in self.records:
+            with contextlib.suppress(DataError):  # It is reported when its records are listed.
+                if tfrecord.compression_of(file):
+                    return True
+        return False
+
+    def peek(self, learn: Callable[[Features], Any]) -> Any:
+        """Returns what `learn` makes of the first record that it accepts, among the first few."""
+        errors = []
+        for origin, record, body in itertools.islice((item for item, _ in self._items()), 16):
+            try:
+                if isinstance(body, DataError):
+                    raise body
+                with located(self._place(origin, record)):
+                    return learn(Features(tfrecord.verified(body)))
+            except DataError as error:
+                errors.append(error)
+        raise errors[0]
+
+    def _place(self, origin: int, record: int) -> str:
+        return f"{self.files[origin]}, record {record}"
+
+    def where(self, index: int) -> str:
+        return self._place(self.catalog["origin"][index], self.catalog["record"][index])
+
+    def list_examples(self) -> Catalog:
+        spans, count = [], 0
+        for origin, file in enumerate(self.records):
+            offsets, fault = tfrecord.index_records(file)
+            if fault:  # The unreadable rest of the file stands as one bad example.
+                self.faults[count + len(offsets) - 1] = fault
+                offsets = np.append(offsets, offsets[-1])
+            number = len(offsets) - 1
+            spans.append(np.stack([np.full(number, origin), np.arange(number), offsets[:-1], offsets[1:]]))
+            count += number
+        catalog = dict(zip(("origin", "record", "start", "stop"), np.concatenate(spans, axis=1)))
+        if self.labelled:
+            catalog["label"] = self.list_labels(catalog)
+        return catalog
+
+    def list_labels(self, catalog: Catalog) -> np.ndarray:
+        labels = np.full(len(catalog["origin"]), -1)
+        for index, origin in enumerate(catalog["origin"].tolist()):
+            try:
+                if index not in self.faults:
+                    labels[index] = self.label(origin, functools.partial(self._features, catalog, index))
+            except DataError as error:
+                self.faults[index] = DataError(f"{self._place(origin, catalog['record'][index])}: {error}")
+        return labels
+
+    def _features(self, catalog: Catalog, index: int) -> Features:
+        start, stop = catalog["start"][index] + tfrecord.HEAD, catalog["stop"][index]
+        return Features(tfrecord.verified(tfrecord.read_span(self.files[catalog["origin"][index]], start, stop)))
+
+    def decode(self, index: int) -> Example:
+        with located(self.where(index)):
+            return self.decode_record(self._features(self.catalog, index))
+
+    def _items(self) -> Iterator[tuple[_Item, float]]:
+        """Yields every record in order, with the share of the files' bytes that has been read."""
+        sizes = [os.path.getsize(file) for file in self.records]
+        total, before = max(sum(sizes), 1), 0
+        for origin, file in enumerate(self.records):
+            record = 0
+            try:
+                for body, position in tfrecord.read_bodies(file):
+                    yield (origin, record, body), (before + position) / total
+                    record += 1
+            except DataError as error:
+                yield (origin, record, error), (before + sizes[origin]) / total
+            before += sizes[origin]
+
+    def _decode_item(self, origin: int, record: int, body: bytes | DataError) -> Example:
+        """A stream has no catalog until it has been read, so its examples carry their own rows of it."""
+        if isinstance(body, DataError):
+            raise body
+        with located(self._place(origin, record)):
+            features = Features(tfrecord.verified(body))
+            row = [origin, record, self.label(origin, lambda: features)] if self.labelled else [origin, record]
+            return {**self.decode_record(features), "catalog": np.array(row, np.int64)}
+
+    def tasks(self, indices: Sequence[int]) -> Iterator[tuple[Callable[[], list[Outcome]], float]]:
+        if not self.streamed:
+            yield from super().tasks(indices)
+            return
+        items = itertools.islice(self._items(), indices[0], indices[-1] + 1) if len(indices) else iter(())
+        count = 0
+        while block := list(itertools.islice(items, self.block)):
+            count += len(block)
+            yield (
+                functools.partial(self._decode_items, [item for item, _ in block]),
+                max(block[-1][1], count / len(indices)),
+            )
+
+    def _decode_items(self, items: list[_Item]) -> list[Outcome]:
+        return [attempt(self._decode_item, *item) for item in items]

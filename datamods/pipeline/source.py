@@ -1,0 +1,108 @@
+"""A source turns the user's files into examples in their most compact exact form."""
+
+import collections
+import functools
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from datamods.draws import name_hash
+from datamods.errors import DataError
+
+Example = dict[str, Any]
+Catalog = dict[str, np.ndarray]
+Outcome = Example | DataError
+
+SPLITS = ("train", "val", "test")
+
+
+class Source(ABC):
+    """Examples numbered from 0. Building one must be cheap, since a warm start asks it for nothing else.
+
+    Attributes:
+        path: What the user named.
+        files: Every file that the examples depend on. A change to any of them rebuilds the cache.
+        settings: Every JSON-like value that changes decoded content or the catalog, and no other.
+        faults: Errors, by example, that came to light while listing.
+        complaints: Errors that belong to no example, such as an empty class.
+    """
+
+    ragged: frozenset[str] = frozenset()  # Fields whose shape may differ between examples.
+    streamed = False  # Whether examples can only be read from first to last.
+    block = 4  # Examples to a task when decoding in threads.
+
+    def __init__(self, path: str, files: Sequence[str], **settings: Any) -> None:
+        self.path, self.files, self.settings = path, files, settings
+        self.faults: dict[int, DataError] = {}
+        self.complaints: list[DataError] = []
+
+    @abstractmethod
+    def decode(self, index: int) -> Example:
+        """Returns one example's arrays, or raises a `DataError` that says where it is. Called from many threads."""
+
+    def fetch(self, index: int) -> Example:
+        """As `decode`, for one use without the cache. A ragged field may decode only the part that is indexed."""
+        return self.decode(index)
+
+    def list_examples(self) -> Catalog:
+        """Returns what is known of all examples without decoding them. By default each file is one example.
+
+        `origin` is each example's position in `files`. The other columns are optional: `label`; `split`, a
+        position in `SPLITS`, where the format has splits; and `group`, equal for examples that must stay together.
+        """
+        return {"origin": np.arange(len(self.files)), "group": self.groups(self.files)}
+
+    @functools.cached_property
+    def catalog(self) -> Catalog:
+        return self.list_examples()
+
+    def groups(self, files: Iterable[str]) -> np.ndarray:
+        """Returns a `group` for each file that stays the same when the data set moves or grows."""
+        files = list(files)
+        start = len(os.path.commonpath([os.path.dirname(min(files)), os.path.dirname(max(files))]))
+        return np.array([name_hash(file[start:].replace(os.sep, "/")) for file in files])
+
+    def where(self, index: int) -> str:
+        """Names an example for a person."""
+        return self.files[self.catalog["origin"][index]]
+
+    def decode_block(self, indices: Sequence[int]) -> list[Outcome]:
+        return [self.faults.get(index) or attempt(self.decode, index) for index in indices]
+
+    def tasks(self, indices: Sequence[int]) -> Iterator[tuple[Callable[[], list[Outcome]], float]]:
+        """Yields jobs that decode `indices` in order, each with the share of the work that is done after it."""
+        for start in range(0, len(indices), self.block):
+            block = indices[start : start + self.block]
+            yield functools.partial(self.decode_block, block), (start + len(block)) / len(indices)
+
+
+def attempt(decode: Callable[..., Example], *arguments: Any) -> Outcome:
+    try:
+        return decode(*arguments)
+    except DataError as error:
+        return error.with_traceback(None)  # The traceback would keep the example's bytes alive.
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def decode_all(source: Source, indices: Sequence[int]) -> Iterator[tuple[list[Outcome], float]]:
+    """Runs a source's tasks on all cores and yields their results in order, holding only a few at a time."""
+    workers = min(cores(), 16)
+    waiting: collections.deque[tuple[Future[list[Outcome]], float]] = collections.deque()
+    pool = ThreadPoolExecutor(workers)
+    try:
+        for task, share in source.tasks(indices):
+            waiting.append((pool.submit(task), share))
+            if len(waiting) > workers + 1:
+                future, done = waiting.popleft()
+                yield future.result(), done
+        for future, done in waiting:
+            yield future.result(), done
+    finally:
+        pool.shutdown(cancel_futures=True)

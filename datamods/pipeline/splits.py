@@ -1,0 +1,96 @@
+"""Which examples belong to which split. Nothing here depends on the seed or on the order of a listing."""
+
+import dataclasses
+import logging
+import os
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from datamods.draws import mix, root_key
+from datamods.pipeline.source import Catalog
+
+if TYPE_CHECKING:
+    from datamods.pipeline.table import Table
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Split:
+    """Some examples of a table, by their ascending positions in its source."""
+
+    table: "Table"
+    index: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def column(self, name: str) -> np.ndarray | None:
+        return self.table.catalog[name][self.index] if name in self.table.catalog else None
+
+    def where(self, keep: np.ndarray) -> "Split":
+        return Split(self.table, self.index[keep])
+
+
+def _ranks(keys: np.ndarray, labels: np.ndarray, purpose: str) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each item's place in a fixed shuffle of the items with its label, and how many have that label."""
+    order = np.lexsort((mix(root_key(0, purpose), keys), labels))
+    _, starts, counts = np.unique(labels[order], return_index=True, return_counts=True)
+    ranks, totals = np.empty_like(order), np.empty_like(order)
+    ranks[order], totals[order] = np.arange(len(order)) - starts.repeat(counts), counts.repeat(counts)
+    return ranks, totals
+
+
+def spread(catalog: Catalog, limit: int | None) -> np.ndarray:
+    """Returns the positions of a fixed subset of `limit` examples that takes turns among splits and classes."""
+    index = np.arange(len(catalog["origin"]))
+    if limit is None or limit >= len(index):
+        return index
+    kinds = catalog.get("label", 0 * index) * 4 + catalog.get("split", 0)
+    keys = catalog.get("group", index)
+    ranks, _ = _ranks(keys, kinds, "limit")
+    return np.sort(np.lexsort((mix(root_key(0, "limit"), kinds), ranks))[:limit])
+
+
+def held_out(groups: np.ndarray, labels: np.ndarray | None, fraction: float) -> np.ndarray:
+    """Marks `fraction` of the groups, in equal shares from each label.
+
+    A label's last group is never taken, and at least one group is if any label has two.
+    """
+    if not fraction:
+        return np.zeros(len(groups), bool)
+    keys, first, member_of = np.unique(groups, return_index=True, return_inverse=True)
+    ranks, totals = _ranks(keys, np.zeros(len(keys), int) if labels is None else labels[first], "hold out")
+    spare = np.flatnonzero(ranks < totals - 1)
+    turns = spare[np.lexsort((keys[spare], (ranks[spare] + 0.5) / totals[spare]))]
+    chosen = np.zeros(len(keys), bool)
+    chosen[turns[: max(round(fraction * len(keys)), 1)]] = True
+    return chosen[member_of]
+
+
+def hold_out(split: Split, fraction: float) -> tuple[Split, Split]:
+    """Returns what is left for training, and what is held out."""
+    groups = split.column("group")
+    held = held_out(split.index if groups is None else groups, split.column("label"), fraction)
+    return split.where(~held), split.where(held)
+
+
+def _identities(split: Split) -> tuple[list[tuple[int, int]], np.ndarray]:
+    """Returns (device, inode) of the split's files, which sees through links, and each example's place in that list."""
+    origins, places = np.unique(split.table.catalog["origin"][split.index], return_inverse=True)
+    statuses = (os.stat(split.table.source.files[origin]) for origin in origins.tolist())
+    return [(status.st_dev, status.st_ino) for status in statuses], places
+
+
+def apart(train: Split, other: Split, name: str) -> Split:
+    """Takes out of training whatever comes from a file that the evaluation split `other` also reads."""
+    taken = set(_identities(other)[0])
+    files, places = _identities(train)
+    shared = np.array([file in taken for file in files], bool)[places]
+    if shared.all():
+        log.warning("The %s data is the training data itself, so its scores say nothing of unseen data.", name)
+        return train
+    if shared.any():
+        log.info("Left out of training: %d examples from files that are also in the %s data.", shared.sum(), name)
+    return train.where(~shared)

@@ -1,0 +1,121 @@
+"""The files of one cache entry: each field's bytes end to end, appended while filling and memory-mapped after.
+
+    entry.json      what the entry is of, and how many bytes of each file can be trusted
+    files.json      the source files
+    catalog.npz     the source's catalog, written last
+    index.bin       int64 position in the source of each row
+    field-N.bin     the values of field N; field-N.shapes holds int64 shapes if it is ragged
+
+Data is written with `write`, never through a map, so that a full disk is an exception and not a bus error.
+"""
+
+import contextlib
+import json
+import math
+import mmap
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from datamods.buffers import aligned_empty
+from datamods.formats.files import whole
+from datamods.pipeline.source import Example, Source
+from datamods.pipeline.table import Examples, Table
+
+STATE = "entry.json"
+
+
+def read_state(folder: Path) -> dict[str, Any]:
+    """Returns an entry's state, or {} if it has none or its files are shorter than the state says."""
+    try:
+        state = dict(json.loads((folder / STATE).read_text()))
+        intact = all((folder / name).stat().st_size >= size for name, size in state["sizes"].items())
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
+    return state if intact else {}
+
+
+class Writer:
+    """Appends examples to an entry, carrying on from its last commit."""
+
+    def __init__(self, folder: Path, state: dict[str, Any]) -> None:
+        self.folder, self.state = folder, state
+        self.size = sum(state["sizes"].values())
+        self._files: dict[str, BinaryIO] = {}
+        self._stack = contextlib.ExitStack()
+
+    def _write(self, name: str, arrays: Sequence[Any]) -> None:
+        if name not in self._files:
+            self._files[name] = self._stack.enter_context(open(self.folder / name, "ab", buffering=2**20))  # noqa: SIM115
+            self._files[name].truncate(self.state["sizes"].setdefault(name, 0))
+        size = sum(self._files[name].write(np.ascontiguousarray(array).data) for array in arrays if array.size)
+        self.state["sizes"][name] += size
+        self.size += size
+
+    def append(self, index: list[int], examples: list[Example]) -> None:
+        self._write("index.bin", [np.array(index, np.int64)])
+        for number, (name, (_, shape)) in enumerate(self.state["fields"].items()):
+            values = [example[name] for example in examples]
+            self._write(f"field-{number}.bin", values)
+            if -1 in shape:
+                self._write(f"field-{number}.shapes", [np.array([value.shape for value in values], np.int64)])
+
+    def commit(self) -> None:
+        """Makes what has been appended survive a crash: the data reaches the disk before the state does."""
+        for file in self._files.values():
+            file.flush()
+            os.fsync(file.fileno())
+        with whole(self.folder / STATE) as partial:
+            partial.write_text(json.dumps(self.state))
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):  # Anything still buffered is past the last commit.
+            self._stack.close()
+
+
+class Column:
+    """One memory-mapped field."""
+
+    def __init__(self, folder: Path, state: dict[str, Any], name: str) -> None:
+        number = list(state["fields"]).index(name)
+        dtype, self.shape = state["fields"][name]
+        self.values = _map(folder, state, f"field-{number}.bin", dtype)
+        self.ragged = -1 in self.shape
+        if self.ragged:
+            self.shapes = _map(folder, state, f"field-{number}.shapes", np.int64).reshape(-1, len(self.shape))
+            self.starts = np.append(0, np.cumsum(self.shapes.prod(axis=1)))
+        else:
+            self.values = self.values.reshape(state["sizes"]["index.bin"] // 8, *self.shape)
+
+    def read(self, rows: np.ndarray) -> Any:
+        if self.ragged:
+            places = zip(self.starts[rows].tolist(), self.shapes[rows].tolist())
+            return [self.values[start : start + math.prod(shape)].reshape(shape) for start, shape in places]
+        out = aligned_empty((len(rows), *self.shape), self.values.dtype)
+        return self.values.take(rows, axis=0, out=out, mode="clip")  # The default mode would copy twice.
+
+
+def _map(folder: Path, state: dict[str, Any], name: str, dtype: Any) -> np.ndarray:
+    if not state["sizes"][name]:
+        return np.empty(0, dtype)
+    with open(folder / name, "rb") as file:
+        return np.frombuffer(mmap.mmap(file.fileno(), state["sizes"][name], access=mmap.ACCESS_READ), dtype)
+
+
+class CachedTable(Table):
+    """Reads a complete entry. It keeps working if the entry is removed, because its maps outlive the names."""
+
+    def __init__(self, source: Source, folder: Path, state: dict[str, Any]) -> None:
+        with np.load(folder / "catalog.npz", allow_pickle=False) as catalog:
+            source.catalog = dict(catalog)
+        index = np.array(_map(folder, state, "index.bin", np.int64))
+        super().__init__(source, index, {int(position): error for position, error in state["bad"].items()})
+        self._columns = {name: Column(folder, state, name) for name in state["fields"] if name != "catalog"}
+        self._dense = index[-1] == len(index) - 1
+
+    def read(self, index: np.ndarray, names: Sequence[str] | None = None) -> Examples:
+        rows = index if self._dense else np.searchsorted(self.index, index)
+        return {name: self._columns[name].read(rows) for name in names or self._columns}

@@ -1,0 +1,127 @@
+"""A table is a source that is ready to be read in any order: from the cache, or straight from the files."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from datamods.buffers import aligned_empty
+from datamods.errors import DataError
+from datamods.pipeline.source import Example, Outcome, Source, decode_all
+
+Examples = dict[str, Any]  # Each field is [B, ...], or a list of B arrays if the source calls it ragged.
+
+
+class Table(ABC):
+    """The usable examples of one source.
+
+    Attributes:
+        index: Their positions in the source, ascending.
+        bad: The error for each example that was skipped.
+    """
+
+    def __init__(self, source: Source, index: np.ndarray, bad: dict[int, str]) -> None:
+        self.source, self.catalog, self.index, self.bad = source, source.catalog, index, bad
+
+    @property
+    def skipped(self) -> list[str]:
+        return [*map(str, self.source.complaints), *self.bad.values()]
+
+    @abstractmethod
+    def read(self, index: np.ndarray, names: Sequence[str] | None = None) -> Examples:
+        """Returns the examples at these positions in the source: all their fields, or just `names`."""
+
+    def column(self, name: str, index: np.ndarray) -> np.ndarray:
+        """Returns one fixed-shape field of any number of examples, without holding their other fields."""
+        return np.concatenate([self.read(index[at : at + 1024], [name])[name] for at in range(0, len(index), 1024)])
+
+
+def field_types(source: Source, example: Example) -> dict[str, list[Any]]:
+    """Returns each field's [dtype, shape], with -1 for the sizes of a ragged field."""
+    return {
+        name: [value.dtype.str, [-1] * value.ndim if name in source.ragged else list(value.shape)]
+        for name, value in example.items()
+    }
+
+
+def conforming(source: Source, outcome: Outcome, types: dict[str, list[Any]], index: int) -> Outcome:
+    """Turns an example that cannot share a batch with the first one into an error."""
+    if isinstance(outcome, DataError) or (found := field_types(source, outcome)) == types:
+        return outcome
+    name = next(name for name in [*types, *found] if types.get(name) != found.get(name))
+    told = [f"{np.dtype(t[name][0])} {tuple(t[name][1])}" if name in t else "absent" for t in (found, types)]
+    where = f"{source.path}, record {index}" if source.streamed else source.where(index)
+    return DataError(f"{where}: '{name}' is {told[0]}, but {told[1]} in the first example. Make them alike.")
+
+
+def scan(source: Source, index: np.ndarray) -> Iterator[tuple[int, Outcome]]:
+    """Decodes every example once, in order."""
+    types, positions = None, iter(index.tolist())
+    for outcomes, _ in decode_all(source, index.tolist()):
+        for outcome, position in zip(outcomes, positions):
+            if not isinstance(outcome, DataError):
+                types = types or field_types(source, outcome)
+                outcome = conforming(source, outcome, types, position)
+            yield position, outcome
+
+
+class DirectTable(Table):
+    """Decodes examples each time they are read."""
+
+    @functools.cached_property
+    def _types(self) -> dict[str, list[Any]]:
+        return field_types(self.source, self.source.fetch(int(self.index[0])))
+
+    def read(self, index: np.ndarray, names: Sequence[str] | None = None) -> Examples:
+        distinct = np.unique(index).tolist()  # Padding, and several clips of one video, repeat examples.
+        decoded = {}
+        for position in distinct:
+            outcome = conforming(self.source, self.source.fetch(position), self._types, position)
+            if isinstance(outcome, DataError):
+                raise outcome
+            decoded[position] = outcome
+        columns = {name: [decoded[position][name] for position in index.tolist()] for name in names or self._types}
+        return {name: rows if name in self.source.ragged else np.stack(rows) for name, rows in columns.items()}
+
+
+class _JoinedSource(Source):
+    def __init__(self, tables: Sequence[Table], starts: np.ndarray) -> None:
+        super().__init__(tables[0].source.path, [file for table in tables for file in table.source.files])
+        self.tables, self.starts = tables, starts
+
+    def _place(self, index: int) -> tuple[Source, int]:
+        part = int(np.searchsorted(self.starts, index, "right")) - 1
+        return self.tables[part].source, int(index - self.starts[part])
+
+    def decode(self, index: int) -> Example:
+        source, index = self._place(index)
+        return source.decode(index)
+
+    def where(self, index: int) -> str:
+        source, index = self._place(index)
+        return source.where(index)
+
+    def list_examples(self) -> dict[str, np.ndarray]:
+        firsts = np.cumsum([0, *(len(table.source.files) for table in self.tables)])
+        return {"origin": np.concatenate([table.catalog["origin"] + at for table, at in zip(self.tables, firsts)])}
+
+
+class JoinedTable(Table):
+    """Several tables with the same fixed-shape fields, numbered end to end."""
+
+    def __init__(self, tables: Sequence[Table]) -> None:
+        self.tables, self.starts = tables, np.cumsum([0, *(len(table.catalog["origin"]) for table in tables)])
+        index = np.concatenate([table.index + start for table, start in zip(tables, self.starts)])
+        super().__init__(_JoinedSource(tables, self.starts), index, {})
+
+    def read(self, index: np.ndarray, names: Sequence[str] | None = None) -> Examples:
+        parts, columns = np.searchsorted(self.starts, index, "right") - 1, {}
+        for part in np.unique(parts).tolist():
+            rows = parts == part
+            for name, values in self.tables[part].read(index[rows] - self.starts[part], names).items():
+                if name not in columns:
+                    columns[name] = aligned_empty((len(index), *values.shape[1:]), values.dtype)
+                columns[name][rows] = values
+        return columns
