@@ -1,0 +1,62 @@
+"""Fast, reproducible `tf.data` pipelines. Names are imported on first use, since TensorFlow takes seconds to load."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from datamods.errors import CacheError, ConfigError, DataError, DatamodsError, TrainingError
+
+if TYPE_CHECKING:
+    from datamods.augment.standalone import augment_image as augment_image
+    from datamods.commands.config import load as load
+    from datamods.commands.search_path import register_configs as register_configs
+    from datamods.formats.images import open_image as open_image
+    from datamods.formats.images import read_image as read_image
+    from datamods.formats.meta_dataset import decode_embedding_record as decode_embedding_record
+    from datamods.formats.meta_dataset import decode_image_record as decode_image_record
+    from datamods.formats.scenes import read_scenes as read_scenes
+    from datamods.formats.scenes import write_scenes as write_scenes
+    from datamods.formats.skeletons import Skeleton as Skeleton
+    from datamods.modules.clips import Clips as Clips
+    from datamods.modules.embeddings import Embeddings as Embeddings
+    from datamods.modules.few_shot import FewShot as FewShot
+    from datamods.modules.objects_room import Cater as Cater
+    from datamods.modules.objects_room import Clevr as Clevr
+    from datamods.modules.objects_room import MultiDSprites as MultiDSprites
+    from datamods.modules.objects_room import ObjectsRoom as ObjectsRoom
+    from datamods.modules.objects_room import Tetrominoes as Tetrominoes
+    from datamods.modules.pose import Pose as Pose
+    from datamods.modules.sr import SuperResolution as SuperResolution
+    from datamods.pipeline.cache import Cache as Cache
+    from datamods.pipeline.episodes import Episode as Episode
+    from datamods.pipeline.module import DataModule as DataModule
+    from datamods.pipeline.source import Source as Source
+
+_EXPORTS = {
+    "augment.standalone": "augment_image",
+    "commands.config": "load",
+    "commands.search_path": "register_configs",
+    "formats.images": "open_image read_image",
+    "formats.meta_dataset": "decode_embedding_record decode_image_record",
+    "formats.scenes": "read_scenes write_scenes",
+    "formats.skeletons": "Skeleton",
+    "modules.clips": "Clips",
+    "modules.embeddings": "Embeddings",
+    "modules.few_shot": "FewShot",
+    "modules.objects_room": "Cater Clevr MultiDSprites ObjectsRoom Tetrominoes",
+    "modules.pose": "Pose",
+    "modules.sr": "SuperResolution",
+    "pipeline.cache": "Cache",
+    "pipeline.episodes": "Episode",
+    "pipeline.module": "DataModule",
+    "pipeline.source": "Source",
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+
+__all__ = ["CacheError", "ConfigError", "DataError", "DatamodsError", "TrainingError"]
+__all__ += list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'datamods' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"datamods.{_HOMES[name]}"), name)

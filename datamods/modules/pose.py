@@ -1,0 +1,221 @@
+"""Pose: a crop of each person, with heatmaps, keypoints and a box."""
+
+import functools
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from pydantic import Field as Limits
+
+from datamods import pictures
+from datamods.augment import (
+    Brightness,
+    Canvas,
+    Contrast,
+    CropOrPad,
+    Field,
+    Flip,
+    Frame,
+    GeometricOp,
+    Hue,
+    Op,
+    Rotate,
+    Saturation,
+    Zoom,
+    picture_ops,
+)
+from datamods.augment.fields import is_mirror
+from datamods.augment.heatmaps import render_heatmaps
+from datamods.demo.figures import write_figures
+from datamods.draws import Draws
+from datamods.errors import ConfigError, DataError
+from datamods.formats.files import absolute, with_suffix
+from datamods.formats.head_boxes import read_head_sizes
+from datamods.formats.skeletons import Skeleton, load_skeleton, words
+from datamods.pipeline.feed import Batch
+from datamods.pipeline.module import Border, DataModule, Picks, to_range
+from datamods.pipeline.source import Source
+from datamods.pipeline.splits import Split
+from datamods.pipeline.table import Examples
+from datamods.settings import Count, Location, Positive, Size, ValueRange
+from datamods.sources.pose import SCORING, AnnotationSource, PoseRecordSource
+
+log = logging.getLogger(__name__)
+
+_is_annotations = with_suffix(".json", ".txt", ".csv", ".tsv")
+_DEFAULT_SIZE = (128, 128)
+
+
+class Pose(DataModule):
+    """Gives `image`, `heatmaps` [h, w, J + 1], `keypoints` [J, 2], `visible` [J] and `box` as centre and size."""
+
+    batch_size: Count = 16
+    image_dir: Location | None = None
+    """the folder of an annotation file's photos; null looks beside the file and one level up"""
+    skeleton: str | Skeleton | None = None
+    """coco, aic, mpii, hand, hand_cpm or a YAML file like conf/skeleton's; null takes it from the annotations"""
+    head_boxes: Location | None = None
+    """for PCKh: a .mat, .npy or .json with one box for each person of val_path, or else of path"""
+    size: Size | None = None
+    """[height, width] of image; null is the records' own size, or 128 for annotations"""
+    heatmap_size: Size | None = None
+    """[height, width] of heatmaps; null is a quarter of size"""
+    sigma: Positive = 2.0
+    """spread of each joint's peak, in heatmap pixels"""
+    padding: float = Limits(1.25, ge=0.5, le=10)
+    """the frame is the person's box, widened to the frame's shape, times this"""
+    context: float = Limits(1.3, ge=0, le=4)
+    """how much photo is kept for rotating and zooming out, in diagonals of the frame"""
+    original: bool = False
+    """true adds original: the crop before geometry"""
+    value_range: ValueRange = (0.0, 1.0)
+    """of image; Convolutional Pose Machines' weights expect [-0.5, 0.496]"""
+    border: Border = "constant"
+    """what shows past the edge of the photo; constant is grey"""
+    augment: dict[str, Op | None] | None = picture_ops(
+        crop=CropOrPad(fraction=0.05),
+        rotate=Rotate(degrees=30),
+        flip=Flip(),
+        zoom=Zoom(scale=(0.77, 1.0)),
+        brightness=Brightness(delta=0.1),
+        contrast=Contrast(factor=(0.7, 1.0)),
+        hue=Hue(),
+        saturation=Saturation(factor=(0.1, 1.1)),
+    )
+
+    def source(self, path: str, dense: bool = False) -> AnnotationSource | PoseRecordSource:
+        if os.path.isdir(path):
+            lists = [
+                name
+                for name in sorted(os.listdir(path))
+                if name.lower() == "labels.txt" or name.lower().endswith(".json")
+            ]
+            if len(lists := [name for name in lists if not name.startswith(".")]) > 1:
+                raise DataError(
+                    f"{path} holds several annotation files. Name one, such as {os.path.join(path, lists[0])}."
+                )
+            path = os.path.join(path, *lists)
+        size = self.frame if self.tables else self.size  # The first data to be opened decides the size of the rest.
+        if _is_annotations(path):
+            return AnnotationSource(path, self.image_dir, size or _DEFAULT_SIZE, self.padding, self.context)
+        return PoseRecordSource(path, size, dense)
+
+    def open(self, source: Source, limit: int | None = None) -> Split:
+        split = super().open(source, limit)
+        if isinstance(source, PoseRecordSource) and split.table.column("needs_maps", split.index).any():
+            log.info("%s has maps that are not single Gaussians, so its maps are kept and warped.", source.path)
+            self.tables.pop()
+            return super().open(PoseRecordSource(source.path, source.size, dense=True), limit)
+        return split
+
+    def write_demo(self, path: Path) -> None:
+        write_figures(path)
+
+    @property
+    def frame(self) -> tuple[int, int]:
+        """Height and width of `image`."""
+        first: Any = (self.tables or [self.split("train").table])[0].source
+        return self.size or first.size or first.shape[:2]  # type: ignore[no-any-return]
+
+    @property
+    def map_size(self) -> tuple[int, int]:
+        return self.heatmap_size or (max(self.frame[0] // 4, 3), max(self.frame[1] // 4, 3))
+
+    @functools.cached_property
+    def layout(self) -> Skeleton:
+        """The skeleton in use, checked against every file."""
+        sources: list[Any] = [split.table.source for split in self.splits.values()]
+        layout = (
+            load_skeleton(self.skeleton) if isinstance(self.skeleton, str) else self.skeleton or sources[0].skeleton
+        )
+        layout = layout or Skeleton(names=[f"joint {number}" for number in range(sources[0].joints)])
+        ours = [words(name) for name in layout.names]
+        for source in sources:
+            if source.joints != len(ours):
+                raise DataError(
+                    f"{source.where(0)}: it has {source.joints} joints, but the skeleton has {len(ours)}. Check data.skeleton."
+                )
+            theirs = [words(name) for name in source.skeleton.names] if source.skeleton else ours
+            if theirs != ours and (set(theirs) == set(ours) or not self.skeleton):
+                raise DataError(
+                    f"{source.path} names its joints {source.skeleton.names}, unlike {layout.names}. Use one order."
+                )
+        return layout
+
+    def fitted(self) -> dict[str, Any]:
+        return {"size": list(self.frame), "skeleton": self.layout.model_dump(mode="json")}
+
+    @functools.cached_property
+    def _mirrors(self) -> list[str]:
+        """The ops that must stay off because nobody knows which joints to swap."""
+        ops, probe = {} if self.layout.mirror else super().ops(), Draws(np.arange(256, dtype=np.uint64))
+        names = [
+            name
+            for name, op in ops.items()
+            if isinstance(op, GeometricOp) and is_mirror(op.matrix(probe, self.frame)).any()
+        ]
+        if names:
+            log.warning(
+                "Which joints are left and right is unknown, so %s is off. Set data.skeleton.", " and ".join(names)
+            )
+        return names
+
+    def ops(self) -> dict[str, Op]:
+        return {name: op for name, op in super().ops().items() if name not in self._mirrors}
+
+    @functools.cached_property
+    def _heads(self) -> dict[Any, np.ndarray]:
+        if not self.head_boxes:
+            return {}
+        table = (self.split("val") if self.val_path else next(iter(self.splits.values()))).table
+        sizes, people = read_head_sizes(absolute(self.head_boxes)), len(table.catalog["origin"])
+        if len(sizes) != people:
+            raise ConfigError(
+                f"{self.head_boxes} has {len(sizes)} boxes, but {table.source.path} has {people} people. Use its own."
+            )
+        return {table: sizes}
+
+    def read(self, split: Split, picks: Picks) -> Examples:
+        examples = split.table.read(picks.index)
+        if split.table in self._heads:
+            examples["head_size"] = self._heads[split.table][picks.index]
+        unwanted = ("needs_maps", *(SCORING if picks.draws else ()))
+        examples = {name: value for name, value in examples.items() if name not in unwanted}
+        return examples | ({"original": examples["image"]} if self.original else {})
+
+    def canvas(self, training: bool) -> Canvas:
+        mirror = self.layout.mirror
+        fields = {
+            "image": Field("image"),
+            "original": Field("image", moves=False),
+            "maps": Field("maps", mirror=mirror and (*mirror, len(mirror))),
+            "keypoints": Field("points", mirror=mirror),
+            "box": Field("box"),
+        }
+        frame = Frame(size=self.frame, value_range=self.value_range)
+        return Canvas(fields=fields, frame=frame, covered=False, reflect=self.border == "reflect")
+
+    def finish(self, batch: Batch) -> Batch:
+        if "maps" in batch:
+            maps = tf.image.resize(batch.pop("maps"), self.map_size)
+            heatmaps = tf.concat([maps[..., :-1], 1 - maps[..., -1:]], axis=-1)
+        else:
+            points = batch["keypoints"] * np.float32(np.divide(self.map_size, self.frame)[::-1])
+            heatmaps = render_heatmaps(points, batch["visible"], self.map_size, self.sigma)
+        images = {name: to_range(batch[name], self.value_range) for name in ("image", "original") if name in batch}
+        return batch | images | {"heatmaps": heatmaps}
+
+    def pair(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
+        return batch["image"], batch["heatmaps"]
+
+    def draw(self, example: Batch) -> np.ndarray:
+        image = pictures.enlarged(pictures.to_pixels(example["image"], self.value_range), 256)
+        points = example["keypoints"] * len(image) / self.frame[0]
+        figure = pictures.with_skeleton(image, points, example["visible"], self.layout.limbs, self.layout.sides)
+        return pictures.beside(figure, pictures.with_heat(image, np.abs(example["heatmaps"][..., :-1]).max(axis=-1)))
+
+    def caption(self, example: Batch) -> str:
+        return f"{super().caption(example)}   left is green, right is red"

@@ -1,0 +1,135 @@
+"""Super-resolution: a sharp image and its reduction."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import tensorflow as tf
+
+from datamods import pictures
+from datamods.augment import Canvas, Field, Flip, FlipVertical, Frame, GeometricOp, Op, Rot90, picture_ops
+from datamods.augment.resample import reduce_bicubic
+from datamods.demo.pictures import write_textures
+from datamods.errors import ConfigError, DataError
+from datamods.formats.images import covering, resize
+from datamods.pipeline.feed import Batch
+from datamods.pipeline.module import Border, DataModule, Picks, to_range
+from datamods.pipeline.splits import Split
+from datamods.pipeline.table import Examples
+from datamods.settings import Count, Location, Side, ValueRange
+from datamods.sources.image_pairs import ImagePairSource
+
+
+class SuperResolution(DataModule):
+    """Gives `low` [crop / scale, crop / scale, 3] and `high` [crop, crop, 3]; in evaluation, whole images."""
+
+    whole_eval_images = True
+
+    batch_size: Count = 16
+    scale: Literal[2, 3, 4, 8] = 4
+    """2, 3, 4 or 8"""
+    crop: Side = 96
+    """side of high in training, a multiple of scale; smaller images are enlarged"""
+    low_path: Location | None = None
+    """ready-made inputs for path, paired by name; null makes them by bicubic reduction"""
+    val_low_path: Location | None = None
+    """the same for val_path"""
+    test_low_path: Location | None = None
+    """the same for test_path"""
+    antialias: bool = True
+    """false gives Fast-SRGAN's aliased reduction, whose scores are not comparable with published ones"""
+    low_range: ValueRange = (0.0, 1.0)
+    """of low"""
+    high_range: ValueRange = (-1.0, 1.0)
+    """of high"""
+    border: Border = "reflect"
+    """what geometric ops show past the edge of an image; constant is grey"""
+    augment: dict[str, Op | None] | None = picture_ops(rot90=Rot90(), flip=Flip(), flip_vertical=FlipVertical())
+    """training only; null turns all off. blur, noise, jpeg and erase spoil low and leave high alone"""
+
+    def model_post_init(self, _: object) -> None:
+        if self.crop % self.scale:
+            nearest = -(-self.crop // self.scale) * self.scale
+            raise ConfigError(f"data.crop={self.crop} should be a multiple of data.scale={self.scale}. Try {nearest}.")
+        for low, high in (("low_path", "path"), ("val_low_path", "val_path"), ("test_low_path", "test_path")):
+            if getattr(self, low) and not getattr(self, high):
+                raise ConfigError(f"data.{low} needs data.{high}: the sharp images that it pairs with.")
+        for name, op in self.ops().items():
+            if self.low_path and isinstance(op, GeometricOp) and op.moves & {"any", "shift"}:
+                raise ConfigError(
+                    f"data.augment.{name} would resample or pad the images in data.low_path, so they would no longer "
+                    "match. Set its p to 0, or unset data.low_path."
+                )
+
+    def source(self, path: str, low_key: str = "low_path") -> ImagePairSource:
+        low_path = getattr(self, low_key)
+        return ImagePairSource(path, low_path and self.local(low_path), self.scale)
+
+    def open_evaluation(self, name: str, path: str) -> Split:
+        return self.open(self.source(path, f"{name}_low_path"))
+
+    def write_demo(self, path: Path) -> None:
+        write_textures(path)
+
+    @functools.cached_property
+    def _enlarged(self) -> Callable[[int], Examples]:
+        """Enlarging here, not before the cache, lets every crop size share one cache."""
+
+        @functools.lru_cache(2**28 // (6 * self.crop**2))
+        def enlarged(index: int) -> Examples:
+            example = {name: rows[0] for name, rows in self.split("train").table.read(np.array([index])).items()}
+            if "low" not in example:
+                return {"high": resize(example["high"], covering(example["high"].shape, (self.crop,) * 2), "bicubic")}
+            height, width = covering(example["low"].shape, (self.crop // self.scale,) * 2)
+            high = resize(self._modcrop(example["high"]), (height * self.scale, width * self.scale), "bicubic")
+            return {"high": high, "low": resize(example["low"], (height, width), "bicubic")}
+
+        return enlarged
+
+    def _modcrop(self, image: np.ndarray) -> np.ndarray:
+        return image[: len(image) - len(image) % self.scale, : image.shape[1] - image.shape[1] % self.scale]
+
+    def read(self, split: Split, picks: Picks) -> Examples:
+        examples = split.table.read(picks.index)
+        if picks.draws is None:
+            examples["high"] = [self._modcrop(image) for image in examples["high"]]
+            if not examples["high"][0].size:
+                where = split.table.source.where(picks.index[0])
+                raise DataError(f"{where} is smaller than data.scale={self.scale}, so it has no input. Remove it.")
+            return {name: np.stack(rows) for name, rows in examples.items()}
+        del examples["grey"]
+        for row, image in enumerate(examples["high"]):
+            if min(image.shape[:2]) < self.crop:
+                for name, larger in self._enlarged(int(picks.index[row])).items():
+                    examples[name][row] = larger
+        unit = self.scale if self.low_path else 1  # Paired crops start on whole pixels of `low`.
+        slack = (np.array([image.shape[1::-1] for image in examples["high"]]) - self.crop) // unit
+        return examples | {"corner": picks.draws.named("window").integers(0, slack, (2,))}
+
+    def canvas(self, training: bool) -> Canvas:
+        side, paired = self.crop // self.scale, bool(self.low_path)
+        return Canvas(
+            fields={"high": Field("image", scale=self.scale if paired else 1), "low": Field("image")},
+            frame=Frame(size=(side, side) if training else None, value_range=self.low_range),
+            size=(self.crop, self.crop) if training and not paired else None,
+            input="low",
+            derive=("high", lambda high: reduce_bicubic(high, self.scale, self.antialias)),
+            reflect=self.border == "reflect",
+        )
+
+    def finish(self, batch: Batch) -> Batch:
+        low = tf.floor(tf.clip_by_value(batch["low"], 0.0, 255.0) + 0.5)
+        return batch | {"low": to_range(low, self.low_range), "high": to_range(batch["high"], self.high_range)}
+
+    def pair(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
+        return batch["low"], batch["high"]
+
+    def draw(self, example: Batch, between: np.ndarray | None = None) -> np.ndarray:
+        """Shows `low` and `high`, with a prediction `between` them."""
+        low = pictures.to_pixels(example["low"], self.low_range).repeat(self.scale, 0).repeat(self.scale, 1)
+        sharp = [
+            pictures.to_pixels(image, self.high_range) for image in (between, example["high"]) if image is not None
+        ]
+        return pictures.beside(*(pictures.enlarged(image, 192) for image in (low, *sharp)))

@@ -1,0 +1,1 @@
+"""Sources: each joins a family of formats to the engine."""

@@ -1,0 +1,69 @@
+"""Labels as people write them, and how the classes of one source map to those of another."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from datamods.errors import DataError
+from datamods.formats.files import natural_order
+from datamods.formats.meta_dataset import MAX_CLASSES
+from datamods.pipeline.source import Catalog
+from datamods.pipeline.splits import Split
+
+_NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?|nan|-?inf", re.IGNORECASE)
+_WHOLE = re.compile(r"\+?(\d{1,18})([.,]0*)?")
+
+
+def label_columns(labels: Sequence[Any], where: Callable[[int], str]) -> Catalog:
+    """Returns a catalog's `label`, and `classes` if the labels are names. Numbers are kept as they are."""
+    texts = [str(int(label) if isinstance(label, bool) else label).strip() for label in labels]
+    distinct = sorted(set(texts), key=natural_order)
+    if all(_NUMBER.fullmatch(text) for text in distinct):
+        numbers = {text: int(match[1]) if (match := _WHOLE.fullmatch(text)) else -1 for text in distinct}
+        for text in (text for text, number in numbers.items() if not 0 <= number < MAX_CLASSES):
+            raise DataError(f"{where(texts.index(text))}: the label {text} is out of range. Use whole numbers from 0.")
+        return {"label": np.array([numbers[text] for text in texts])}
+    spellings: dict[str, str] = {}
+    for text in distinct:
+        if (other := spellings.setdefault(" ".join(text.casefold().split()), text)) != text:
+            raise DataError(f"{where(texts.index(text))}: '{text}' and '{other}' may be one class. Spell them alike.")
+    ids = {text: label for label, text in enumerate(distinct)}
+    return {"label": np.array([ids[text] for text in texts]), "classes": np.array(distinct)}
+
+
+def names_of(catalog: Catalog) -> list[str]:
+    """Returns a source's class names by id; classes that are only numbered are named by their number."""
+    if "classes" in catalog:
+        return [str(name) for name in catalog["classes"]]
+    return [str(label) for label in range(catalog["label"].max() + 1)]
+
+
+def relabelled(split: Split, names: Sequence[str], named: list[str] | None = None) -> np.ndarray:
+    """Returns the position in `names` of the class of every example of the split's source.
+
+    Classes that the catalog or `named` names are matched by name, and numbered ones keep their number.
+    """
+    catalog, named = (
+        split.table.catalog,
+        named or (names_of(split.table.catalog) if "classes" in split.table.catalog else None),
+    )
+    own, lookup = named or names_of(catalog), np.arange(len(named or names_of(catalog)))
+    if named and named[: len(names)] != list(names):  # Where ids already agree, a repeated name does no harm.
+        places = {name: label for label, name in enumerate(names)}
+        lookup = np.array([places.get(name, -1) for name in named])
+    labels = lookup[catalog["label"]]
+    if len(strays := split.index[(labels[split.index] < 0) | (labels[split.index] >= len(names))]):
+        raise DataError(
+            f"{split.table.source.where(strays[0])}: its class '{own[catalog['label'][strays[0]]]}' is out of range: "
+            f"it is not among the {len(names)} known classes. Correct it, or list every class in data.classes."
+        )
+    return labels
+
+
+def class_caption(names: list[str], label: np.ndarray) -> str:
+    """Names a label, or the classes of a mixed one with their weights."""
+    if not label.ndim:
+        return names[label]
+    return " + ".join(f"{label[at]:.2f} {names[at]}" for at in np.argsort(-label)[:2] if label[at] >= 0.005)
