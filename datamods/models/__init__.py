@@ -1,0 +1,10 @@
+"""Small real networks. They use only Keras' own layers, so `model.keras` loads wherever Keras does.
+
+None has dropout or batch statistics, so results do not depend on the number of replicas.
+"""
+
+from datamods.models.classifiers import conv3d, conv4, linear
+from datamods.models.dense import pose_machine, segmenter, upscaler
+from datamods.models.slots import slot_attention
+
+__all__ = ["conv3d", "conv4", "linear", "pose_machine", "segmenter", "slot_attention", "upscaler"]

@@ -1,0 +1,29 @@
+"""Pieces that several networks share."""
+
+from typing import Any
+
+from keras import layers, ops
+
+
+def conv(x: Any, width: int, kernel: int = 3, stride: int = 1) -> Any:
+    return layers.Conv2D(width, kernel, stride, "same", activation="relu", kernel_initializer="he_normal")(x)
+
+
+def rescale(x: Any, old: tuple[float, float], new: tuple[float, float] = (-1, 1), dtype: str | None = None) -> Any:
+    scale = (new[1] - new[0]) / (old[1] - old[0])
+    return layers.Rescaling(scale, new[0] - old[0] * scale, dtype=dtype)(x)
+
+
+def places(x: Any) -> Any:
+    """Returns each pixel's y and x in [-1, 1], for pictures [B, H, W, C]."""
+    ones = ops.ones_like(ops.cast(x[..., :1], "float32"))
+    return layers.Concatenate()([ops.cumsum(ones, axis) * (2 / x.shape[axis]) - 1 for axis in (1, 2)])
+
+
+def resized(x: Any, size: tuple[int, ...]) -> Any:
+    """Resizes bilinearly, with the cheaper layer where the factors are whole."""
+    if tuple(x.shape[1:3]) == tuple(size):
+        return x
+    if size[0] % x.shape[1] or size[1] % x.shape[2]:
+        return layers.Resizing(*size)(x)
+    return layers.UpSampling2D((size[0] // x.shape[1], size[1] // x.shape[2]), interpolation="bilinear")(x)

@@ -1,0 +1,48 @@
+"""Networks that give one vector for each example: class logits, or an embedding if the task names no classes."""
+
+from typing import Any
+
+import keras
+from keras import layers
+
+from datamods.models.blocks import conv
+from datamods.tasks import Spec
+
+_WIDEST_SQUARE = 2048
+
+
+def _head(inputs: Any, embedding: Any, spec: Spec, name: str) -> keras.Model:
+    classes = spec.output_shape[-1]
+    return keras.Model(inputs, layers.Dense(classes)(embedding) if classes else embedding, name=name)
+
+
+def conv3d(spec: Spec, width: int = 16) -> keras.Model:
+    clip = keras.Input(spec.input_shape)
+    x = layers.Conv3D(width, (2, 4, 4), (2, 4, 4), "same", kernel_initializer="he_normal")(clip)
+    x = layers.ReLU()(layers.GroupNormalization(1)(x))  # Makes the network indifferent to the pixels' scale.
+    for factor, strides in ((2, (1, 2, 2)), (2, (2, 2, 2)), (4, (2, 2, 2))):
+        x = layers.Conv3D(factor * width, 3, strides, "same", activation="relu", kernel_initializer="he_normal")(x)
+    return _head(clip, layers.GlobalAveragePooling3D(name="embedding")(x), spec, "conv3d")
+
+
+def conv4(spec: Spec, width: int = 32, features: int = 64) -> keras.Model:
+    """Four convolutions, as in prototypical networks; the first strides down to about 28 pixels."""
+    image = keras.Input(spec.input_shape)
+    stride = max(min(image.shape[1:3]) // 28, 1)
+    x = conv(image, width, stride + 2, stride)
+    for factor in (1, 2, 2):
+        x = conv(layers.MaxPooling2D(padding="same")(x), factor * width)
+    x = layers.LayerNormalization()(layers.Flatten()(x))
+    start = keras.initializers.VarianceScaling(0.1)
+    return _head(image, layers.Dense(features, kernel_initializer=start, name="embedding")(x), spec, "conv4")
+
+
+def linear(spec: Spec) -> keras.Model:
+    """A linear probe for plain batches. For episodes, a linear map that starts out as the identity."""
+    embedding = keras.Input(spec.input_shape)
+    x = layers.Flatten(name="embedding")(embedding)
+    if spec.output_shape[-1] is None and x.shape[-1] <= _WIDEST_SQUARE:
+        x = layers.Dense(x.shape[-1], use_bias=False, kernel_initializer="identity")(x)
+    elif spec.output_shape[-1] is None:
+        x = layers.EinsumDense("ab,b->ab", x.shape[-1], kernel_initializer="ones")(x)
+    return _head(embedding, x, spec, "linear")

@@ -1,0 +1,79 @@
+"""Few-shot classification by the nearest prototype."""
+
+import functools
+from collections.abc import Sequence
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from datamods import pictures
+from datamods.errors import ConfigError
+from datamods.modules.episodic import Episodic
+from datamods.pipeline.feed import Batch
+from datamods.tasks.base import Rows, Spec, Task
+from datamods.tasks.classification import Classification
+from datamods.tasks.embedding import project
+
+
+def _query_mean(values: tf.Tensor, batch: Batch) -> tf.Tensor:
+    valid = tf.cast(batch["query_valid"], tf.float32)
+    return tf.reduce_sum(values * valid, axis=1) / tf.maximum(tf.reduce_sum(valid, axis=1), 1.0)
+
+
+class Prototypes(Task):
+    """An image or embedding to a vector [D]. A query's logits are minus its squared distances to the class means."""
+
+    data = Episodic
+    objective = "accuracy"
+
+    @functools.cached_property
+    def spec(self) -> Spec:
+        if not self.module.episode:
+            raise ConfigError("This model needs episodes. Leave data.episode set.")
+        split = next(iter(self.module.splits.values()))
+        return Spec(split.table.read(split.index[:1])[self.module.field].shape[1:], (None,))
+
+    def predict(self, model: keras.Model, batch: Batch, training: bool) -> tf.Tensor:
+        inputs = tf.concat([batch[f"{half}_{self.module.field}"] for half in ("support", "query")], axis=1)
+        vectors = tf.reshape(
+            self.call(model, tf.reshape(inputs, [-1, *inputs.shape[2:]]), training), [*inputs.shape[:2], -1]
+        )
+        support, queries = tf.split(vectors, [batch["support_label"].shape[1], -1], axis=1)
+        members = tf.one_hot(batch["support_label"], self.module.episode.most_ways, axis=1)
+        shots = tf.reduce_sum(members, axis=-1, keepdims=True)
+        prototypes = members @ support / tf.maximum(shots, 1.0)
+        # A query's own length is the same for every class, so it is left out of the distance.
+        logits = 2 * tf.matmul(queries, prototypes, transpose_b=True) - tf.reduce_sum(prototypes**2, axis=-1)[:, None]
+        return tf.where(tf.transpose(shots, [0, 2, 1]) > 0, logits, -1e30)
+
+    def loss(self, batch: Batch, outputs: tf.Tensor) -> tf.Tensor:
+        return _query_mean(
+            tf.nn.sparse_softmax_cross_entropy_with_logits(tf.maximum(batch["query_label"], 0), outputs), batch
+        )
+
+    def score(self, batch: Batch, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        right = tf.cast(tf.equal(tf.argmax(outputs, axis=-1), batch["query_label"]), tf.float32)
+        return {"accuracy": _query_mean(right, batch), "dataset": batch["dataset"]}
+
+    def summarise(self, split: str, rows: Rows) -> dict[str, float]:
+        """Gives the mean over episodes with the half-width of its 95% interval, overall and for each data set."""
+        names, metrics = self.module.dataset_names(split), super().summarise(split, {"loss": rows["loss"]})
+        groups = {f"{name}/": rows["dataset"] == number for number, name in enumerate(names) if len(names) > 1}
+        for prefix, chosen in {"": slice(None), **groups}.items():
+            scores = rows["accuracy"][chosen].astype(np.float64)
+            metrics[f"{prefix}accuracy"] = float(scores.mean())
+            metrics[f"{prefix}accuracy_ci95"] = float(1.96 * scores.std() / np.sqrt(len(scores)))
+        return metrics
+
+    def draw(self, example: Batch, output: np.ndarray) -> np.ndarray:
+        right = (output.argmax(axis=-1) == example["query_label"])[example["query_valid"]]
+        return pictures.captioned(self.module.draw(example), f"model: {right.sum()} of {len(right)} queries right")
+
+    def projection(self, model: keras.Model, split: str) -> tuple[np.ndarray, Sequence[str]] | None:
+        return project(self.module, model, split)
+
+
+def few_shot(module: Episodic) -> Task:
+    """Prototypes for episodes, and classification for plain batches."""
+    return Prototypes(module) if module.episodic else Classification(module)

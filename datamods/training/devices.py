@@ -1,0 +1,58 @@
+"""Where a run computes, and in what precision."""
+
+import os
+from typing import Literal
+
+import keras
+import tensorflow as tf
+
+from datamods.errors import ConfigError, suggest
+from datamods.settings import Count, Settings
+from datamods.training.cluster import worker_place
+
+PRECISIONS = ("auto", "float32", "mixed_float16", "mixed_bfloat16")
+
+
+class Strategy(Settings):
+    kind: Literal["auto", "one_device", "mirrored", "multi_worker"] = "auto"
+    """auto is multi_worker under a TF_CONFIG cluster, else mirrored on several devices, else one_device"""
+    cpu_devices: Count | None = None
+    """ignore any GPU and split the CPU into this many devices, to try several replicas anywhere"""
+
+    def start(self) -> tf.distribute.Strategy:
+        """Sets up the devices, which TensorFlow allows once in a process and only before any other op."""
+        if self.cpu_devices:
+            tf.config.set_visible_devices([], "GPU")
+            logical = [tf.config.LogicalDeviceConfiguration()] * self.cpu_devices
+            tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], logical)
+        gpus = tf.config.get_visible_devices("GPU")
+        for gpu in gpus:
+            tf.config.experimental.set_memory_growth(gpu, True)
+        if worker_place(self.kind)[0]:
+            resolver = None
+            if not os.environ.get("TF_CONFIG"):
+                port = 20000 + int(os.environ.get("SLURM_JOB_ID", 0)) % 600 * 16  # Jobs that share a node differ.
+                resolver = tf.distribute.cluster_resolver.SlurmClusterResolver(
+                    port_base=port, gpus_per_node=len(gpus), gpus_per_task=len(gpus), auto_set_gpu=False
+                )
+            return tf.distribute.MultiWorkerMirroredStrategy(resolver)
+        devices = [device.name for device in tf.config.list_logical_devices("GPU" if gpus else "CPU")]
+        if self.kind == "one_device" or (self.kind == "auto" and len(devices) == 1):
+            return tf.distribute.OneDeviceStrategy(devices[0])
+        return tf.distribute.MirroredStrategy(devices, None if gpus else tf.distribute.ReductionToOneDevice())
+
+
+def has_gpu() -> bool:
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
+def set_precision(precision: str) -> str:
+    """Sets Keras' policy and returns its name. `auto` is bfloat16 on GPUs that have it, float16 on older ones."""
+    if precision not in PRECISIONS:
+        raise ConfigError(f"precision={precision} is unknown. {suggest(str(precision), PRECISIONS)}")
+    if precision == "auto":
+        details = [tf.config.experimental.get_device_details(gpu) for gpu in tf.config.get_visible_devices("GPU")]
+        modern = all(gpu.get("compute_capability", (0,)) >= (8,) for gpu in details)
+        precision = "float32" if not details else "mixed_bfloat16" if modern else "mixed_float16"
+    keras.mixed_precision.set_global_policy(precision)
+    return precision

@@ -1,0 +1,239 @@
+"""The training loop."""
+
+import contextlib
+import functools
+import logging
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tqdm import tqdm
+
+from datamods import pictures
+from datamods.errors import ConfigError, TrainingError, suggest
+from datamods.formats.files import whole
+from datamods.training.checkpoints import BEST, Arrays, Checkpoints, snapshot
+from datamods.training.steps import Stepper
+from datamods.training.summaries import Summaries
+
+log = logging.getLogger(__name__)
+
+_STEPS_BETWEEN_VOTES = 10  # Workers must stop at one step, and asking each other costs a round trip.
+
+
+class Interrupted(Exception):  # noqa: N818
+    """A signal stopped the run, after its state was saved."""
+
+    def __init__(self, number: int, step: int) -> None:
+        super().__init__(f"Stopped at step {step}, which is saved.")
+        self.exit_code = 128 + number
+
+
+def describe(metrics: dict[str, float]) -> str:
+    return "  ".join(f"{name} {value:.4g}" for name, value in metrics.items())
+
+
+class Loop:
+    """Trains from the newest checkpoint in `folder`, or from the start. Only the chief writes there."""
+
+    def __init__(self, stepper: Stepper, folder: Path, summaries: Summaries, chief: bool, alone: bool) -> None:
+        self.stepper, self.folder, self.summaries, self.chief, self.alone = stepper, folder, summaries, chief, alone
+        self.task, self.module, self.options = stepper.task, stepper.module, stepper.options
+        self.checkpoints, self.monitor = Checkpoints(folder), self.options.monitor or self.task.objective
+        self._variables = {"model": stepper.model.variables, "optimizer": stepper.optimizer.variables}
+        self.state = self.checkpoints.restore(**self._variables) or {"step": 0, "best": None, "scores": []}
+        self.seconds = {"training": 0.0, "waiting": 0.0}
+        self._signal, self._non_finite, self._losses = 0, 0, list[tf.Tensor]()
+        self._latest: tuple[int, Any] | None = None  # The last validation: its step and its rows.
+
+    @property
+    def step(self) -> int:
+        return int(self.state["step"])
+
+    @functools.cached_property
+    def last_step(self) -> int:
+        if self.options.epochs is None:
+            return self.options.steps
+        return math.ceil(self.options.epochs * self.module.steps_per_epoch / self.options.accumulate)
+
+    @property
+    def out_of_patience(self) -> bool:
+        scores = self.state["scores"]
+        return bool(self.options.patience and scores and len(scores) - 1 - np.argmax(scores) >= self.options.patience)
+
+    @contextlib.contextmanager
+    def _catching_signals(self) -> Iterator[None]:
+        def note(number: int, _: Any) -> None:
+            self._signal = number
+
+        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        before = {number: signal.signal(number, note) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def _told_to_stop(self) -> bool:
+        if self.alone:
+            return bool(self._signal)
+        return self.step % _STEPS_BETWEEN_VOTES == 0 and self.stepper.anyone(bool(self._signal))
+
+    def run(self) -> None:
+        if self.step > self.last_step:
+            raise ConfigError(
+                f"The run is at step {self.step}, past the {self.last_step} asked for. Raise trainer.steps."
+            )
+        if self.options.patience and "val" not in self.module.splits:
+            raise ConfigError("trainer.patience needs validation data. Set data.val_path or data.val_fraction.")
+        hidden = None if self.chief else True
+        with (
+            self._catching_signals(),
+            tqdm(desc="Training", initial=self.step, total=self.last_step, leave=False, disable=hidden) as bar,
+        ):
+            stopped = self._train(bar)
+            self._save()
+            if self.chief:
+                with whole(self.folder / "model.keras") as partial:
+                    self.stepper.model.save(partial)
+        if stopped:
+            raise Interrupted(self._signal or signal.SIGTERM, self.step)
+
+    def _train(self, bar: Any) -> bool:
+        """Returns whether a signal ended it."""
+        options, batches, first = self.options, self.stepper.batches(self.step), self.step
+        begun, waited = time.perf_counter(), 0.0
+        with contextlib.ExitStack() as profiler:
+            while self.step < self.last_step and not self.out_of_patience:
+                if self._told_to_stop():
+                    return True
+                self._profile(profiler)
+                asked = time.perf_counter()
+                fed = [next(batches) for _ in range(options.accumulate)]
+                waited += time.perf_counter() - asked
+                self._losses.append(self.stepper.update(fed))
+                step = self.state["step"] = self.step + 1
+                bar.update()
+                validate, save = step % options.eval_every == 0, step % options.checkpoint_every == 0
+                draw = validate or step in (1, self.last_step)
+                if not (draw or save or step % options.log_every == 0 or step == first + 1):
+                    continue
+                loss = self._log(begun, waited, warm=step > first + 1)
+                bar.set_postfix_str(f"loss {loss:.4g}", refresh=False)
+                if draw and self.chief and options.pictures:
+                    self._draw(fed[0])
+                if validate and "val" in self.module.splits:
+                    self.state["scores"].append(self.validate())
+                if save:
+                    self._save()
+                begun, waited = time.perf_counter(), 0.0
+        return False
+
+    def _profile(self, profiler: contextlib.ExitStack) -> None:
+        if self.options.profile and self.chief:
+            if self.step == self.options.profile[0]:
+                profiler.enter_context(tf.profiler.experimental.Profile(str(self.summaries.folder)))
+            if self.step == self.options.profile[1]:
+                profiler.close()
+
+    def _log(self, begun: float, waited: float, warm: bool) -> float:
+        """Fetches the losses since the last call, which is the only time that the loop waits for the device."""
+        losses, self._losses = [float(loss.numpy()) for loss in self._losses], []
+        seconds = time.perf_counter() - begun
+        for loss in losses:
+            self._non_finite = 0 if math.isfinite(loss) else self._non_finite + 1
+            if self._non_finite >= self.options.nan_patience:
+                raise self._diverged(f"The loss was not finite for {self._non_finite} steps in a row")
+        values = {"loss": float(np.mean(losses)), "learning_rate": float(self.stepper.optimizer.learning_rate)}
+        if warm:  # The first step is mostly compilation.
+            self.seconds["training"] += seconds
+            self.seconds["waiting"] += waited
+            examples = len(losses) * self.options.accumulate * self.module.global_batch
+            values |= {"examples_per_second": examples / seconds, "data_wait_share": waited / seconds}
+        self.summaries.scalars("train", values, self.step)
+        log.debug("step %d  %s", self.step, describe(values))
+        return values["loss"]
+
+    def _diverged(self, cause: str) -> TrainingError:
+        kept = self.checkpoints.newest_first()
+        return TrainingError(
+            f"{cause}, by step {self.step}. Lower optimizer.learning_rate, set trainer.clip_norm, or try "
+            f"precision=float32. "
+            + (f"The last good checkpoint is {kept[0]}." if kept else "No checkpoint had been saved.")
+        )
+
+    def _snapshot(self) -> Arrays:
+        arrays = snapshot(**self._variables)
+        if not all(np.isfinite(array).all() for array in arrays.values()):
+            raise self._diverged("The loss or the weights are no longer finite")
+        return arrays
+
+    def _save(self) -> None:
+        if self._non_finite:  # The weights that gave such a loss must not displace good ones.
+            if self.step >= self.last_step:
+                raise self._diverged("The loss is not finite")
+            return
+        arrays = self._snapshot()
+        if self.chief:
+            self.checkpoints.save(arrays, self.state, self.options.keep_checkpoints)
+            self.summaries.flush()
+
+    def rows(self, split: str) -> Any:
+        if split != "val":
+            return self.stepper.rows(split, self.chief)
+        if not self._latest or self._latest[0] != self.step:
+            self.validate()
+        assert self._latest
+        return self._latest[1]
+
+    def validate(self) -> float:
+        """Scores the validation split, keeps the checkpoint if it is the best, and returns a score to maximise."""
+        rows = self.stepper.rows("val", self.chief)
+        self._latest, metrics = (self.step, rows), self.task.summarise("val", rows)
+        if self.monitor not in metrics:
+            if self.options.monitor:
+                raise ConfigError(f"trainer.monitor={self.monitor} is not a metric. {suggest(self.monitor, metrics)}")
+            self.monitor = "loss"  # The task's own does not apply, as with foreground ARI in empty rooms.
+        log.info("step %d  %s", self.step, describe(metrics))
+        self.summaries.scalars("val", metrics, self.step)
+        for name, figure in self.task.figures("val", rows).items():
+            self.summaries.picture(f"val/{name}", figure, self.step)
+        sign, best = -1 if self.monitor == "loss" else 1, self.state["best"]
+        score = sign * metrics[self.monitor] if math.isfinite(metrics[self.monitor]) else -math.inf
+        if score > (sign * best["value"] if best else -math.inf):
+            self.state["best"] = {"step": self.step, "metric": self.monitor, "value": metrics[self.monitor]}
+            arrays = self._snapshot()
+            if self.chief:
+                self.checkpoints.write(BEST, arrays, self.state)
+        return score
+
+    @functools.cached_property
+    def _predict(self) -> Any:
+        return tf.function(lambda batch: self.task.predict(self.stepper.model, batch, False), autograph=False)
+
+    def _draw(self, fed: Any) -> None:
+        """Draws the first examples of the very batch that the last update took, beside the same ones unaugmented."""
+        strategy, module = self.stepper.strategy, self.module
+        batch = self.stepper.finished(strategy.experimental_local_results(fed)[0], training=True)
+        size = module.global_batch // strategy.num_replicas_in_sync
+        count = 1 if module.episodic else min(self.options.pictures, size)
+        examples, outputs = _rows(batch, count), _rows(self._predict(batch), count)
+        cells = [[pictures.captioned(module.draw(example), module.caption(example))] for example in examples]
+        if module.ops():
+            start = (self.step - 1) * self.options.accumulate * module.global_batch
+            for cell, plain in zip(cells, _rows(module.sample(start + np.arange(count), augmented=False), count)):
+                cell.insert(0, pictures.captioned(module.draw(plain), "not augmented"))
+        self.summaries.examples("train/inputs", cells, self.step)
+        drawn = [pictures.captioned(self.task.draw(*pair), module.caption(pair[0])) for pair in zip(examples, outputs)]
+        self.summaries.picture("train/predictions", pictures.grid(drawn), self.step)
+
+
+def _rows(batch: Any, count: int) -> list[Any]:
+    arrays = tf.nest.map_structure(np.asarray, batch)
+    return [tf.nest.map_structure(lambda array, row=row: array[row], arrays) for row in range(count)]

@@ -1,0 +1,40 @@
+"""The trainer's settings."""
+
+from typing import Literal
+
+from datamods.settings import Count, Positive, Settings, Whole
+
+
+class Options(Settings):
+    steps: Whole = 1000
+    """optimizer updates"""
+    epochs: Positive | None = None
+    """passes over the training split; if set, it replaces steps"""
+    accumulate: Count = 1
+    """batches to each update"""
+    clip_norm: Positive | None = None
+    """largest global norm of the gradient"""
+    eval_every: Count = 500
+    """steps between validations, which also draw pictures"""
+    log_every: Count = 20
+    """steps between points in TensorBoard"""
+    checkpoint_every: Count = 500
+    """steps between checkpoints"""
+    keep_checkpoints: Count = 2
+    """how many of the newest to keep, beside the best"""
+    monitor: str | None = None
+    """the validation metric that picks the best checkpoint; null is the task's own. Only loss is minimised"""
+    patience: Count | None = None
+    """stop after this many validations without a new best"""
+    nan_patience: Count = 10
+    """stop after this many non-finite losses in a row"""
+    pictures: Whole = 8
+    """examples to draw in TensorBoard"""
+    augment_on: Literal["auto", "host", "device"] = "auto"
+    """where augmentation runs: host, device, or auto, which is the device if it is a GPU"""
+    xla: bool = False
+    """compile the model's forward and backward pass with XLA"""
+    deterministic: bool = False
+    """make GPU kernels repeat bit for bit, at some cost in speed"""
+    profile: tuple[Whole, Whole] | None = None
+    """[first, past the last] steps to trace for TensorBoard's profiler"""

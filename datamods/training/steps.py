@@ -1,0 +1,129 @@
+"""The compiled training and evaluation steps, for any strategy."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from tqdm import tqdm
+
+from datamods.pipeline.feed import Batch
+from datamods.tasks import Rows, Task
+from datamods.training.devices import has_gpu
+from datamods.training.options import Options
+
+
+class Scorer:
+    """Runs a model over evaluation splits."""
+
+    def __init__(self, strategy: tf.distribute.Strategy, task: Task, model: keras.Model, options: Options) -> None:
+        self.strategy, self.task, self.model, self.options = strategy, task, model, options
+        self.module = task.module
+        self.on_device = options.augment_on == "device" or (options.augment_on == "auto" and has_gpu())
+        self._prepared: dict[str, Any] = {}
+
+    def finished(self, batch: Batch, training: bool) -> Batch:
+        return self.module.finisher(training)(batch) if self.on_device else batch  # type: ignore[no-any-return]
+
+    def _score(self, batch: Batch) -> dict[str, tf.Tensor]:
+        batch = self.finished(batch, training=False)
+        outputs = self.task.predict(self.model, batch, training=False)
+        rows = {name: batch[name] for name in ("index", "valid") if name in batch}
+        return rows | {"loss": self.task.loss(batch, outputs)} | self.task.score(batch, outputs)
+
+    def _gathered(self, batch: Any) -> dict[str, tf.Tensor]:
+        # Collectives carry few types, and float64 holds all of ours exactly but the ids, which stay int64.
+        types = {}
+
+        def widened(batch: Batch) -> dict[str, tf.Tensor]:
+            rows = self._score(batch)
+            types.update({name: value.dtype for name, value in rows.items()})
+            return {name: tf.cast(v, tf.float64 if v.dtype.is_floating else tf.int64) for name, v in rows.items()}
+
+        rows = self.strategy.gather(self.strategy.run(widened, (batch,)), axis=0)
+        return {name: tf.cast(value, types[name]) for name, value in rows.items()}
+
+    def rows(self, split: str, progress: bool = True) -> Rows:
+        """Returns the task's results for every example of a split, once each, on every worker."""
+        if split not in self._prepared:
+            # Were the dataset finite, tf.distribute would allow for a short batch and forget the static shapes.
+            dataset = self.strategy.distribute_datasets_from_function(
+                lambda context: self.module.eval_dataset(split, context, self.on_device).repeat()
+            )
+            step = tf.function(self._gathered, autograph=False).get_concrete_function(dataset.element_spec)
+            self._prepared[split] = dataset, step
+        dataset, step = self._prepared[split]
+        batches, parts, left = iter(dataset), [], self.module.count(split)
+        with tqdm(desc=f"Scoring {split}", total=left, leave=False, disable=None if progress else True) as bar:
+            while left > 0:
+                rows = {name: value.numpy() for name, value in step(next(batches)).items()}
+                valid = rows.pop("valid")
+                parts.append({name: value[valid] for name, value in rows.items()})
+                left -= len(valid)
+                bar.update(valid.sum())
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+class Stepper(Scorer):
+    """Also updates the model."""
+
+    def __init__(
+        self, strategy: tf.distribute.Strategy, task: Task, model: keras.Model, options: Options, optimizer: Any
+    ) -> None:
+        super().__init__(strategy, task, model, options)
+        self.optimizer = optimizer
+        self._gradients = (
+            tf.function(self._backward, jit_compile=True, autograph=False) if options.xla else self._backward
+        )
+
+    def batches(self, step: int) -> Iterator[Any]:
+        start = step * self.options.accumulate
+        return iter(
+            self.strategy.distribute_datasets_from_function(
+                lambda context: self.module.train_dataset(start, context, self.on_device)
+            )
+        )
+
+    def _backward(self, batch: Batch) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        """Returns this replica's share of the mean loss over the whole update, and its gradient."""
+        variables = self.model.trainable_variables
+        with tf.GradientTape() as tape:
+            losses = self.task.loss(batch, self.task.predict(self.model, batch, training=True))
+            penalty = sum(tf.cast(loss, tf.float32) for loss in self.model.losses) / self.strategy.num_replicas_in_sync
+            loss = (tf.reduce_sum(losses) / self.module.global_batch + penalty) / self.options.accumulate
+            scaled = self.optimizer.scale_loss(loss)
+        gradients = tape.gradient(scaled, variables, unconnected_gradients=tf.UnconnectedGradients.ZERO)
+        return loss, [tf.convert_to_tensor(gradient) for gradient in gradients]
+
+    def _update(self, batches: list[Batch]) -> tf.Tensor:
+        loss, gradients = self._gradients(self.finished(batches[0], training=True))
+        for batch in batches[1:]:
+            with tf.control_dependencies(gradients):  # One batch's activations at a time.
+                more, others = self._gradients(self.finished(tf.nest.map_structure(tf.identity, batch), training=True))
+            loss, gradients = loss + more, list(map(tf.add, gradients, others))
+        if self.options.clip_norm or isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer):
+            # Keras would clip, and look for overflow, in each replica's own gradient, and only then sum them.
+            gradients = tf.distribute.get_replica_context().all_reduce("SUM", gradients)
+            if self.options.clip_norm:
+                gradients, _ = tf.clip_by_global_norm(
+                    gradients, self.optimizer.scale_loss(tf.constant(self.options.clip_norm))
+                )
+            gradients = [gradient / self.strategy.num_replicas_in_sync for gradient in gradients]
+        self.optimizer.apply(gradients, self.model.trainable_variables)
+        return loss
+
+    @functools.cached_property
+    def update(self) -> Callable[[list[Any]], tf.Tensor]:
+        """Takes `accumulate` elements of `batches`, makes one update, and returns the loss."""
+        return tf.function(  # type: ignore[no-any-return]
+            lambda batches: self.strategy.reduce("SUM", self.strategy.run(self._update, (batches,)), axis=None),
+            autograph=False,
+            reduce_retracing=True,
+        )
+
+    def anyone(self, flag: bool) -> bool:
+        """Returns whether any worker passed True. All must call it at the same step."""
+        flags = self.strategy.experimental_distribute_values_from_function(lambda _: tf.constant(float(flag)))
+        return bool(self.strategy.reduce("SUM", flags, axis=None) > 0)
