@@ -1,0 +1,49 @@
+# python train.py data=embeddings data.path=features.npz
+# Generated from the defaults of datamods.Embeddings.
+_target_: datamods.Embeddings
+path: null                  # a data set, or a list of them; null uses demo data
+val_path: null              # separate validation data
+test_path: null             # separate test data, scored once when training ends
+val_fraction: 0.1           # share held out if the data gives no validation split: of classes for episodes, of examples
+                            # otherwise
+limit: null                 # use only this many examples of path
+batch_size: null            # episodes, or examples, in a global batch; null is 2 episodes or 64 examples
+seed: ${oc.select:seed,0}   # decides the order and the augmentation, never the splits
+skip_bad: false             # list and leave out damaged examples, in place of stopping at the first
+weights: null               # how often a training episode comes from each data set of path; null is equally often
+classes: null               # plain batches: class names in the order of their ids; null takes them from the training
+                            # data
+episode:                    # null gives plain labelled batches
+  ways: 5                   # classes in an episode; null draws the number, by the data's hierarchy if it has one
+  shots: 5                  # support examples of each class; null draws them, unevenly
+  queries: 15               # query examples of each class; null takes up to max_queries
+  count: 600                # evaluation episodes for each data set; they do not depend on the seed
+  min_examples: 0           # leave out classes with fewer examples; otherwise a class that is too small is an error
+  min_ways: 5               # fewest classes, when ways is null
+  max_ways: 50              # most classes, when ways is null
+  max_queries: 10           # most queries of a class, when queries is null
+  max_support: 500          # largest support set, when shots is null
+  max_contribution: 100     # most that one class adds to the support budget, when shots is null
+  max_leaves: 392           # ImageNet: a node with more classes below it is never drawn
+  ignore_hierarchy: 0.0     # chance of drawing classes from the whole split, when ways is null
+  own_ids: false            # true if val_path and test_path number their classes afresh, so equal ids are not equal
+                            # classes
+labels_path: null           # labels for a .npy path: .npy, or text with one to a line; null looks for NAME_labels or
+                            # labels beside it
+cache:                      # decoded examples on disk; batches are the same with it and without it
+  dir: null                 # null: $DATAMODS_CACHE, else the platform's user cache folder
+  enabled: true             # false decodes from the files at every step; compressed records need the cache
+  budget: null              # most that all caches in dir may take together, such as 200GB; null: half of the free disk
+augment:                    # training only; null turns all off. Geometry, colour, pixel ops, mixing; top to bottom
+                            # within each
+  noise:                    # Adds Gaussian noise.
+    _target_: datamods.augment.Noise
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    part: both              # of an episode: both, support or query
+    std: 0.1                # standard deviation, in the units of the model's input
+    clip: true              # keep pixels within their range
+  mixup:                    # Blends with another example; the label becomes a row of class weights.
+    _target_: datamods.augment.Mixup
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    part: both              # of an episode: both, support or query
+    alpha: 0.2              # the partner's weight is drawn from Beta(alpha, alpha)

@@ -1,0 +1,137 @@
+# python train.py data=few_shot data.path=omniglot/images_background data.episode.shots=1
+# Generated from the defaults of datamods.FewShot.
+_target_: datamods.FewShot
+path: null                  # a data set, or a list of them; null uses demo data
+val_path: null              # separate validation data
+test_path: null             # separate test data, scored once when training ends
+val_fraction: 0.1           # share held out if the data gives no validation split: of classes for episodes, of examples
+                            # otherwise
+limit: null                 # use only this many examples of path
+batch_size: null            # episodes, or examples, in a global batch; null is 2 episodes or 64 examples
+seed: ${oc.select:seed,0}   # decides the order and the augmentation, never the splits
+skip_bad: false             # list and leave out damaged examples, in place of stopping at the first
+weights: null               # how often a training episode comes from each data set of path; null is equally often
+classes: null               # plain batches: class names in the order of their ids; null takes them from the training
+                            # data
+episode:                    # null gives plain labelled batches
+  ways: 5                   # classes in an episode; null draws the number, by the data's hierarchy if it has one
+  shots: 5                  # support examples of each class; null draws them, unevenly
+  queries: 15               # query examples of each class; null takes up to max_queries
+  count: 600                # evaluation episodes for each data set; they do not depend on the seed
+  min_examples: 0           # leave out classes with fewer examples; otherwise a class that is too small is an error
+  min_ways: 5               # fewest classes, when ways is null
+  max_ways: 50              # most classes, when ways is null
+  max_queries: 10           # most queries of a class, when queries is null
+  max_support: 500          # largest support set, when shots is null
+  max_contribution: 100     # most that one class adds to the support budget, when shots is null
+  max_leaves: 392           # ImageNet: a node with more classes below it is never drawn
+  ignore_hierarchy: 0.0     # chance of drawing classes from the whole split, when ways is null
+  own_ids: false            # true if val_path and test_path number their classes afresh, so equal ids are not equal
+                            # classes
+size: [84, 84]              # [height, width]; the whole image is resized to it
+antialias: false            # false is Meta-Dataset's corner-aligned bilinear resize, on which published scores depend
+value_range: [-1.0, 1.0]    # of image
+border: reflect             # what geometric ops show past the edge; constant is grey
+cache:                      # decoded examples on disk; batches are the same with it and without it
+  dir: null                 # null: $DATAMODS_CACHE, else the platform's user cache folder
+  enabled: true             # false decodes from the files at every step; compressed records need the cache
+  budget: null              # most that all caches in dir may take together, such as 200GB; null: half of the free disk
+augment:                    # training only; null turns all off. Geometry, colour, pixel ops, mixing; top to bottom
+                            # within each
+  crop:                     # Crops or pads each edge by an offset of its own, and fits the result to the frame.
+    _target_: datamods.augment.CropOrPad
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    part: both              # of an episode: both, support or query
+    fraction: 0.1           # largest offset of an edge, as a share of the width or height
+  resized_crop:             # Enlarges a random part of the frame to fill it.
+    _target_: datamods.augment.ResizedCrop
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    part: both              # of an episode: both, support or query
+    area: [0.5, 1.0]        # range of the part's share of the area
+    ratio: [0.75, 1.33]     # range of its width to height, relative to the frame's
+  rotate:                   # Turns about the centre.
+    _target_: datamods.augment.Rotate
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    part: both              # of an episode: both, support or query
+    degrees: 15.0           # largest angle, either way
+  rot90:                    # Turns by 1, 2 or 3 quarter turns, so p=0.75 makes all four ways up equally likely.
+    _target_: datamods.augment.Rot90
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    part: both              # of an episode: both, support or query
+  flip:                     # Mirrors left to right. Left and right joints swap.
+    _target_: datamods.augment.Flip
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    part: both              # of an episode: both, support or query
+  flip_vertical:            # Mirrors top to bottom. Left and right joints swap.
+    _target_: datamods.augment.FlipVertical
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    part: both              # of an episode: both, support or query
+  zoom:                     # Scales about the centre.
+    _target_: datamods.augment.Zoom
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    part: both              # of an episode: both, support or query
+    scale: [0.8, 1.25]      # range of the factor: below 1 zooms out, above 1 zooms in
+  shift:                    # Moves by whole pixels.
+    _target_: datamods.augment.Shift
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    part: both              # of an episode: both, support or query
+    fraction: 0.1           # farthest move, as a share of the width and of the height
+  jitter:                   # Pads each side with the border (a reflection, except for pose) and crops back at random.
+    _target_: datamods.augment.Jitter
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    part: both              # of an episode: both, support or query
+    pixels: 4               # padding on each side
+  brightness:               # Adds one amount to every channel.
+    _target_: datamods.augment.Brightness
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    part: both              # of an episode: both, support or query
+    delta: 0.2              # largest change either way, as a share of the value range
+  contrast:                 # Scales the distance from mid-grey.
+    _target_: datamods.augment.Contrast
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    part: both              # of an episode: both, support or query
+    factor: [0.8, 1.2]      # range of the factor; 1 changes nothing
+  hue:                      # Turns colours about the grey axis of YIQ.
+    _target_: datamods.augment.Hue
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    part: both              # of an episode: both, support or query
+    delta: 0.05             # largest turn either way, as a share of the colour wheel
+  saturation:               # Scales the distance from each pixel's luma.
+    _target_: datamods.augment.Saturation
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    part: both              # of an episode: both, support or query
+    factor: [0.7, 1.3]      # range of the factor; 0 is grey and 1 changes nothing
+  blur:                     # Blurs with a Gaussian; for super-resolution, before the reduction.
+    _target_: datamods.augment.Blur
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    part: both              # of an episode: both, support or query
+    sigma: [0.2, 2.0]       # range of its standard deviation, in pixels
+  noise:                    # Adds Gaussian noise.
+    _target_: datamods.augment.Noise
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    part: both              # of an episode: both, support or query
+    std: 0.1                # standard deviation, in the units of the model's input
+    clip: false             # keep pixels within their range
+  jpeg:                     # Loses what baseline JPEG loses, without chroma subsampling.
+    _target_: datamods.augment.Jpeg
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    part: both              # of an episode: both, support or query
+    quality: [30.0, 95.0]   # range of libjpeg's quality
+  erase:                    # Covers a random rectangle. Labels under it stay, as for a hidden object.
+    _target_: datamods.augment.Erase
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    part: both              # of an episode: both, support or query
+    area: [0.02, 0.2]       # range of its share of the area
+    ratio: [0.3, 3.3]       # range of its width to height
+    value: 0.5              # its grey level, from 0 for black to 1 for white
+  mixup:                    # Blends with another example; the label becomes a row of class weights.
+    _target_: datamods.augment.Mixup
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    part: both              # of an episode: both, support or query
+    alpha: 0.2              # the partner's weight is drawn from Beta(alpha, alpha)
+  cutmix:                   # Pastes in a rectangle of another example; the label is weighted by area.
+    _target_: datamods.augment.Cutmix
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    part: both              # of an episode: both, support or query
+    alpha: 1.0              # the rectangle's share of the area, before the frame clips it, is drawn from Beta(alpha,
+                            # alpha)

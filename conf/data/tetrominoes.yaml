@@ -1,0 +1,99 @@
+# python train.py data=tetrominoes data.path=tetrominoes_train.tfrecords
+# Generated from the defaults of datamods.Tetrominoes.
+_target_: datamods.Tetrominoes
+path: null                  # a file, a folder, a glob or a URL; null uses demo data
+val_path: null              # separate validation data
+test_path: null             # separate test data, scored once when training ends
+val_fraction: 0.1           # share of path that is held out if nothing else gives validation data; the same for every
+                            # seed
+limit: null                 # use only this many examples of path
+batch_size: 32              # global: divided among replicas, so adding devices does not change it
+seed: ${oc.select:seed,0}   # decides the order and the augmentation, never the splits
+skip_bad: false             # list and leave out damaged examples, in place of stopping at the first
+variant: train              # the only one
+extra: {}                   # files of other variants, scored when training ends
+records:                    # splits by position, as [first, past the last]; train defaults to what the others leave
+  train: null
+  val: null
+  test: null
+max_objects: null           # keep only scenes with at most this many objects, after splitting
+window: null                # [top, left, bottom, right] to cut from every scene, in pixels
+size: null                  # [height, width] to resize to: bilinear for images, nearest for masks
+masks: exact                # exact refuses values other than 0 and 255; argmax gives each pixel to its strongest mask
+value_range: [0.0, 1.0]     # of image
+border: reflect             # what geometric ops show past the edge; constant is black, and belongs to mask 0
+cache:                      # decoded examples on disk; batches are the same with it and without it
+  dir: null                 # null: $DATAMODS_CACHE, else the platform's user cache folder
+  enabled: true             # false decodes from the files at every step; compressed records need the cache
+  budget: null              # most that all caches in dir may take together, such as 200GB; null: half of the free disk
+augment:                    # training only; null turns all off. Geometry, colour, pixel ops, mixing; top to bottom
+                            # within each
+  crop:                     # Crops or pads each edge by an offset of its own, and fits the result to the frame.
+    _target_: datamods.augment.CropOrPad
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    fraction: 0.1           # largest offset of an edge, as a share of the width or height
+  resized_crop:             # Enlarges a random part of the frame to fill it.
+    _target_: datamods.augment.ResizedCrop
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    area: [0.5, 1.0]        # range of the part's share of the area
+    ratio: [0.75, 1.33]     # range of its width to height, relative to the frame's
+  rotate:                   # Turns about the centre.
+    _target_: datamods.augment.Rotate
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    degrees: 15.0           # largest angle, either way
+  rot90:                    # Turns by 1, 2 or 3 quarter turns, so p=0.75 makes all four ways up equally likely.
+    _target_: datamods.augment.Rot90
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+  flip:                     # Mirrors left to right. Left and right joints swap.
+    _target_: datamods.augment.Flip
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+  flip_vertical:            # Mirrors top to bottom. Left and right joints swap.
+    _target_: datamods.augment.FlipVertical
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+  zoom:                     # Scales about the centre.
+    _target_: datamods.augment.Zoom
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    scale: [0.8, 1.25]      # range of the factor: below 1 zooms out, above 1 zooms in
+  shift:                    # Moves by whole pixels.
+    _target_: datamods.augment.Shift
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    fraction: 0.1           # farthest move, as a share of the width and of the height
+  jitter:                   # Pads each side with the border (a reflection, except for pose) and crops back at random.
+    _target_: datamods.augment.Jitter
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    pixels: 4               # padding on each side
+  brightness:               # Adds one amount to every channel.
+    _target_: datamods.augment.Brightness
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    delta: 0.2              # largest change either way, as a share of the value range
+  contrast:                 # Scales the distance from mid-grey.
+    _target_: datamods.augment.Contrast
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    factor: [0.8, 1.2]      # range of the factor; 1 changes nothing
+  hue:                      # Turns colours about the grey axis of YIQ.
+    _target_: datamods.augment.Hue
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    delta: 0.05             # largest turn either way, as a share of the colour wheel
+  saturation:               # Scales the distance from each pixel's luma.
+    _target_: datamods.augment.Saturation
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    factor: [0.7, 1.3]      # range of the factor; 0 is grey and 1 changes nothing
+  blur:                     # Blurs with a Gaussian; for super-resolution, before the reduction.
+    _target_: datamods.augment.Blur
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    sigma: [0.2, 2.0]       # range of its standard deviation, in pixels
+  noise:                    # Adds Gaussian noise.
+    _target_: datamods.augment.Noise
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    std: 0.05               # standard deviation, in the units of the model's input
+    clip: true              # keep pixels within their range
+  jpeg:                     # Loses what baseline JPEG loses, without chroma subsampling.
+    _target_: datamods.augment.Jpeg
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    quality: [30.0, 95.0]   # range of libjpeg's quality
+  erase:                    # Covers a random rectangle. Labels under it stay, as for a hidden object.
+    _target_: datamods.augment.Erase
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    area: [0.02, 0.2]       # range of its share of the area
+    ratio: [0.3, 3.3]       # range of its width to height
+    value: 0.5              # its grey level, from 0 for black to 1 for white

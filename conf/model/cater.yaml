@@ -1,0 +1,2 @@
+# python train.py data=cater
+defaults: [segmenter]

@@ -1,0 +1,2 @@
+# python train.py data=clevr
+defaults: [segmenter]

@@ -1,0 +1,4 @@
+# python train.py data=embeddings
+_target_: datamods.models.linear
+task:  # the contract: inputs, outputs, loss and metrics
+  _target_: datamods.tasks.few_shot

@@ -1,0 +1,8 @@
+# @package _global_
+# python train.py data=embeddings model=linear_probe
+data:
+  episode: null
+model:
+  _target_: datamods.models.linear
+  task:
+    _target_: datamods.tasks.Classification

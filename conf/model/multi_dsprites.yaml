@@ -1,0 +1,2 @@
+# python train.py data=multi_dsprites
+defaults: [segmenter]

@@ -1,0 +1,2 @@
+# python train.py data=objects_room
+defaults: [segmenter]

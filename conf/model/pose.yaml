@@ -1,0 +1,6 @@
+# python train.py data=pose model.stages=3
+_target_: datamods.models.pose_machine
+width: 32  # channels
+stages: 2  # each refines the maps of the one before
+task:  # the contract: inputs, outputs, loss and metrics
+  _target_: datamods.tasks.PoseEstimation

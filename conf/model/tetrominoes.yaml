@@ -1,0 +1,2 @@
+# python train.py data=tetrominoes
+defaults: [segmenter]

@@ -1,0 +1,20 @@
+# python train.py trainer.steps=5000 trainer.patience=3
+# Generated from the defaults of datamods.training.options.Options.
+_target_: datamods.training.options.Options
+steps: 1000                 # optimizer updates
+epochs: null                # passes over the training split; if set, it replaces steps
+accumulate: 1               # batches to each update
+clip_norm: null             # largest global norm of the gradient
+eval_every: 500             # steps between validations, which also draw pictures
+log_every: 20               # steps between points in TensorBoard
+checkpoint_every: 500       # steps between checkpoints
+keep_checkpoints: 2         # how many of the newest to keep, beside the best
+monitor: null               # the validation metric that picks the best checkpoint; null is the task's own. Only loss is
+                            # minimised
+patience: null              # stop after this many validations without a new best
+nan_patience: 10            # stop after this many non-finite losses in a row
+pictures: 8                 # examples to draw in TensorBoard
+augment_on: auto            # where augmentation runs: host, device, or auto, which is the device if it is a GPU
+xla: false                  # compile the model's forward and backward pass with XLA
+deterministic: false        # make GPU kernels repeat bit for bit, at some cost in speed
+profile: null               # [first, past the last] steps to trace for TensorBoard's profiler

@@ -1,0 +1,3 @@
+from datamods.commands.main import main
+
+main()

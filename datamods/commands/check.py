@@ -1,0 +1,82 @@
+"""`datamods check`."""
+
+import argparse
+import collections
+import hashlib
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from datamods.commands.config import build
+from datamods.commands.console import start_logging
+from datamods.errors import DataError, DatamodsError
+from datamods.pipeline.module import DataModule
+from datamods.pipeline.splits import Split
+
+log = logging.getLogger(__name__)
+
+
+def _stored(split: Split, field: str) -> Iterator[tuple[int, Any]]:
+    for start in range(0, len(split), 32):
+        index = split.index[start : start + 32]
+        yield from zip(index.tolist(), split.table.read(index, [field])[field])
+
+
+def _balance(module: DataModule, name: str) -> str:
+    counts = module.class_counts(name)
+    ordered = sorted(counts, key=counts.__getitem__)
+    if len(counts) <= 12:
+        return ", ".join(f"{label} {count}" for label, count in counts.items())
+    return f"fewest {counts[ordered[0]]} ({ordered[0]}), median {counts[ordered[len(counts) // 2]]}, most {counts[ordered[-1]]} ({ordered[-1]})"
+
+
+def _survey(module: DataModule) -> list[str]:
+    """Describes each split, and returns a line for each example that is also in an earlier split."""
+    canvas = module.canvas(training=False)
+    field = canvas.derive[0] if canvas.derive else canvas.input
+    seen: dict[bytes, tuple[str, int]] = {}
+    repeats = []
+    for name, split in module.splits.items():
+        shapes: collections.Counter[tuple[int, ...]] = collections.Counter()
+        for index, value in tqdm(_stored(split, field), f"Comparing {name}", len(split), leave=False, disable=None):
+            shapes[value.shape] += 1
+            hasher = hashlib.sha256(repr(value.shape).encode())
+            for start in range(0, len(value), 1024):  # A long video is decoded a piece at a time.
+                hasher.update(np.ascontiguousarray(value[start : start + 1024]))
+            other, first = seen.setdefault(hasher.digest()[:16], (name, index))
+            if other != name:
+                where = module.splits[other].table.source.where(first)
+                repeats.append(f"{split.table.source.where(index)} ({name}) is identical to {where} ({other}).")
+        stored = f"{min(shapes)}" if len(shapes) == 1 else f"{len(shapes)} shapes from {min(shapes)} to {max(shapes)}"
+        log.info("%s: %d examples; '%s' is stored as %s", name, len(split), field, stored)
+        if counts := module.class_counts(name):
+            log.info("  %d classes: %s", len(counts), _balance(module, name))
+    batches = module.train_dataset() if "train" in module.splits else module.eval_dataset(next(iter(module.splits)))
+    log.info(
+        "A batch: %s",
+        ", ".join(f"{name} {spec.dtype.name} {spec.shape}" for name, spec in batches.element_spec.items()),
+    )
+    return repeats
+
+
+def run(flags: argparse.Namespace) -> None:
+    strict: DataModule = build(flags.config["data"], "data")
+    module, problems = strict.replace(skip_bad=True), []
+    logging.getLogger("datamods.pipeline.cache").addFilter(lambda record: not str(record.msg).startswith("Skipping"))
+    try:
+        problems += _survey(module.prepare())
+        if not any(table.skipped for table in module.tables):
+            start_logging(logging.ERROR)  # What training itself would refuse; all else has been said.
+            strict.prepare()
+    except DatamodsError as error:
+        problems.append(str(error))
+    finally:
+        start_logging()
+    problems = list(dict.fromkeys([error for table in module.tables for error in table.skipped] + problems))
+    if problems:
+        listed = "".join(f"\n  {line}" for problem in problems for line in problem.splitlines())
+        raise DataError(f"The data is not fit to train on:{listed}")
+    log.info("The data is fit to train on.")

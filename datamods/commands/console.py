@@ -1,0 +1,103 @@
+"""What a person sees: our few lines, one message for an error, and none of TensorFlow's start-up noise."""
+
+import contextlib
+import importlib
+import logging
+import os
+import re
+import shlex
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from tqdm import tqdm
+
+from datamods.errors import DatamodsError
+
+log = logging.getLogger("datamods")
+
+_OURS = re.compile(r"(?:Data|Config|Cache|Setting)Error: (.*?)\n(?:Traceback|\s*\[\[|\s*$)", re.DOTALL)
+_LOST_WORKER = ("UnavailableError", "AbortedError", "DeadlineExceededError", "CancelledError")
+
+
+class _Console(logging.Handler):
+    """Writes above any progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            stream = sys.stderr if record.levelno >= logging.ERROR else sys.stdout
+            tqdm.write(record.getMessage().encode(stream.encoding, "backslashreplace").decode(stream.encoding), stream)
+            stream.flush()
+
+
+def start_logging(level: int = logging.INFO) -> None:
+    log.handlers, log.propagate = [_Console(level)], False
+    log.setLevel(logging.DEBUG)
+
+
+def log_to(file: Path) -> None:
+    handler = logging.FileHandler(file, encoding="utf-8", errors="backslashreplace")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    log.addHandler(handler)
+
+
+def import_tensorflow() -> None:
+    """Some of its messages ignore every setting, so they are diverted to the log file. Set TF_CPP_MIN_LOG_LEVEL to see all."""
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    if "TF_CPP_MIN_LOG_LEVEL" in os.environ and os.environ["TF_CPP_MIN_LOG_LEVEL"] != "3":
+        return
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    with tempfile.TemporaryFile() as noise:
+        stderr = os.dup(2)
+        os.dup2(noise.fileno(), 2)
+        try:
+            tf = importlib.import_module("tensorflow")
+            tf.config.list_physical_devices()
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
+        noise.seek(0)
+        log.debug("TensorFlow said while starting:\n%s", noise.read().decode(errors="replace"))
+    tf.get_logger().setLevel(logging.ERROR)
+
+
+def override(key: str, value: object) -> str:
+    """Returns `key=value` in a form that both the shell and Hydra read back as that string."""
+    text = str(value)
+    if not re.fullmatch(r"[A-Za-z/.][\w/.-]*", text, re.ASCII):
+        text = '"' + text.replace('"', '\\"') + '"'
+    return shlex.quote(f"{key}={text}")
+
+
+def tensorboard_command(folder: Path) -> str:
+    return f"tensorboard --logdir {shlex.quote(str(folder))}"
+
+
+def explain(error: BaseException) -> str | None:
+    """Returns the message for an error that is the user's to mend, even if TensorFlow has wrapped it."""
+    if isinstance(error, DatamodsError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename or 'A file'}: {error.strerror}. Check the path, its permissions and the free space."
+    if type(error).__module__.startswith("tensorflow"):
+        if ours := _OURS.search(str(error) + "\n"):
+            return ours[1]
+        if type(error).__name__ in _LOST_WORKER or "Collective ops is aborted" in str(error):
+            return "Another worker has stopped or cannot be reached. Start all workers again with resume=<run folder>."
+    return None
+
+
+@contextlib.contextmanager
+def reported() -> Iterator[None]:
+    """Turns such errors into one message and exit code 1. Any other is a bug, and keeps its stack trace."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None
+    except Exception as error:
+        if (message := explain(error)) is None:
+            log.debug("The command failed.", exc_info=True)
+            raise
+        log.error("Error: %s", message)
+        raise SystemExit(1) from None

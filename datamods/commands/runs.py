@@ -1,0 +1,55 @@
+"""A run folder's record of what the run is, and the rules for carrying it on."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from datamods.commands.config import Config
+from datamods.commands.overrides import flatten, is_path
+from datamods.errors import ConfigError, TrainingError
+from datamods.formats.files import absolute, whole
+from datamods.formats.text import read_json
+
+FORMAT = 1
+RUN, RESULT, SWEEP = "run.json", "result.json", "sweep.json"
+
+# Settings that do not change what the weights become. Paths may change too, as the files' content is compared.
+_FREE = re.compile(r"resume|strategy\..*|data\.cache\..*|trainer\.(?!accumulate$|clip_norm$|monitor$).*")
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    with whole(path) as partial:
+        partial.write_text(json.dumps({"format": FORMAT, **content}, indent=2) + "\n")
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    record: dict[str, Any] = read_json(str(path))
+    if record["format"] > FORMAT:
+        raise TrainingError(f"{path} was written by a newer datamods. Upgrade to read it.")
+    return record
+
+
+def read_run(folder: str | Path) -> dict[str, Any]:
+    path = Path(absolute(folder), RUN)
+    if not path.is_file():
+        raise ConfigError(f"{path.parent} is not a run folder: it has no {RUN}. Give the folder that a run printed.")
+    return read_record(path)
+
+
+def changes(saved: Config, asked: Config) -> list[str]:
+    """Lists the differences that would make another experiment of a run."""
+    old, new = dict(flatten(saved)), dict(flatten(asked))
+    return [
+        f"{key} was {old.get(key)} and is now {new.get(key)}"
+        for key in dict.fromkeys([*old, *new])
+        if old.get(key) != new.get(key)
+        and not _FREE.fullmatch(key)
+        and not (old.get(key) and new.get(key) and is_path(key, old[key]) and is_path(key, new[key]))
+    ]
+
+
+def refuse_changes(folder: Path, differences: list[str]) -> None:
+    if differences:
+        listed = "".join(f"\n  {difference}" for difference in differences)
+        raise ConfigError(f"{folder} cannot be resumed as another experiment:{listed}\nUndo that, or start a new run.")

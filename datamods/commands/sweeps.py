@@ -1,0 +1,104 @@
+"""Sweeps. Each job gets a process of its own, since TensorFlow's devices can be set only once in one."""
+
+import contextlib
+import csv
+import json
+import logging
+import math
+import re
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+from datamods.commands import console, runs
+from datamods.commands.config import Config
+from datamods.formats.files import natural_order, whole
+
+log = logging.getLogger(__name__)
+
+JOB = "job.json"
+_STOPPED = (128 + signal.SIGINT, 128 + signal.SIGTERM, -signal.SIGINT, -signal.SIGTERM)
+
+
+def _spawn(config: Config, folder: Path, labels: dict[str, Any]) -> int:
+    """Runs a job, passing on Ctrl-C and SIGTERM so that it saves, and then ends the sweep if there was one."""
+    signals: list[int] = []
+    job = {"config": config, "folder": str(folder), "labels": labels, "sys_path": sys.path}
+    start = f"import sys; sys.path.insert(0, {str(Path(__file__).parents[2])!r}); import datamods.commands.job as j; j.main()"
+    with (
+        subprocess.Popen([sys.executable, "-c", start], stdin=subprocess.PIPE, text=True) as child,
+        contextlib.ExitStack() as stack,
+    ):
+
+        def forward(number: int, _: Any) -> None:
+            signals.append(number)
+            child.send_signal(number)
+
+        for number in (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ():
+            stack.callback(signal.signal, number, signal.signal(number, forward))
+        print(json.dumps(job), file=child.stdin, flush=True)
+        code = child.wait()
+    if signals:
+        raise SystemExit(128 + signals[0])
+    return code
+
+
+def run_job(config: Config, folder: Path, labels: dict[str, Any]) -> float:
+    """Runs a job unless it has finished already. Returns its objective, or NaN if it failed."""
+    finished = (folder / runs.RESULT).exists() and runs.read_run(folder)["config"] == config
+    runs.write_json(folder / JOB, {"labels": labels, "exit_code": None})
+    code = 0 if finished else _spawn(config, folder, labels)
+    runs.write_json(folder / JOB, {"labels": labels, "exit_code": code})
+    if code:
+        return math.nan
+    result = runs.read_record(folder / runs.RESULT)
+    objective = result["metrics"].get(result["objective"])
+    return math.nan if objective is None else float(objective)
+
+
+def inert(cell: Any) -> Any:
+    """Keeps a spreadsheet from running text as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
+
+
+def _row(folder: Path) -> dict[str, Any]:
+    job = runs.read_record(folder / JOB)
+    row = {"job": folder.name, **job["labels"]}
+    if job["exit_code"] != 0:
+        return row | {"status": "stopped" if job["exit_code"] in (None, *_STOPPED) else "failed"}
+    result = runs.read_record(folder / runs.RESULT)
+    return row | {"status": "done", "demo_data": result["demo_data"], "step": result["step"], **result["metrics"]}
+
+
+def print_table(rows: list[dict[str, Any]], columns: list[str]) -> None:
+    cells = [[f"{v:.4g}" if isinstance(v := row.get(name, ""), float) else str(v) for name in columns] for row in rows]
+    widths = [max(map(len, column)) for column in zip(columns, *cells)]
+    for line in (columns, *cells):
+        log.info("%s", "  ".join(cell.ljust(width) for cell, width in zip(line, widths)).rstrip())
+
+
+def report(folder: Path) -> bool:
+    """Prints and saves the table of a sweep. Returns whether every job in it is done."""
+    jobs = sorted((file.parent for file in folder.rglob(JOB)), key=lambda job: natural_order(str(job)))
+    rows = list(map(_row, jobs))
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    with whole(folder / "results.csv") as partial, open(partial, "w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([list(map(inert, columns)), *([inert(row.get(n)) for n in columns] for row in rows)])
+    labels = {name for job in jobs for name in runs.read_record(job / JOB)["labels"]}
+    print_table(rows, [name for name in columns if name not in labels or len({str(row.get(name)) for row in rows}) > 1])
+    log.info("Saved as %s", folder / "results.csv")
+    for job, row in zip(jobs, rows):
+        if row["status"] == "failed":
+            log.error("Job %s failed: see %s", row["job"], job / "train.log")
+    return all(row["status"] == "done" for row in rows)
+
+
+def conclude(folder: Path, complete: bool) -> bool:
+    complete &= report(folder)
+    if not complete:
+        log.info("To run what is left:\n  datamods train %s", console.override("resume", folder))
+    log.info("To compare the jobs:\n  %s", console.tensorboard_command(folder))
+    return complete

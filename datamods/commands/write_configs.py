@@ -1,0 +1,97 @@
+"""Writes `conf/data` and `conf/trainer` from the classes, so that each default and its comment are stated once.
+
+Run `python -m datamods.commands.write_configs` after changing a setting. A test checks that the two agree.
+"""
+
+import ast
+import inspect
+import itertools
+import json
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+import datamods
+from datamods import augment
+from datamods.conf_dir import CONF
+from datamods.pipeline.module import DataModule
+from datamods.settings import Settings
+from datamods.training.options import Options
+
+_EXAMPLES = {
+    "objects_room": ("ObjectsRoom", "data.path=objects_room_train.tfrecords"),
+    "tetrominoes": ("Tetrominoes", "data.path=tetrominoes_train.tfrecords"),
+    "multi_dsprites": ("MultiDSprites", "data.path=multi_dsprites_colored_on_colored.tfrecords"),
+    "clevr": ("Clevr", "data.path=clevr_with_masks_train.tfrecords"),
+    "cater": ("Cater", "'data.path=cater_with_masks_train.tfrecords-*'"),
+    "sr": ("SuperResolution", "data.path=DIV2K_train_HR data.val_path=Set5/HR"),
+    "clips": ("Clips", "data.path=ucfTrainTestlist/trainlist01.txt data.val_path=ucfTrainTestlist/testlist01.txt"),
+    "pose": ("Pose", "data.path=people/train.json"),
+    "few_shot": ("FewShot", "data.path=omniglot/images_background data.episode.shots=1"),
+    "embeddings": ("Embeddings", "data.path=features.npz"),
+}
+_COLUMN = 28
+
+
+def _comments(kind: type) -> dict[str, str]:
+    comments = {}
+    for base in (base for base in reversed(kind.__mro__) if issubclass(base, Settings)):
+        body = ast.parse(inspect.getsource(base)).body[0].body  # type: ignore[attr-defined]
+        for field, after in itertools.pairwise(body):
+            if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr):
+                comments[ast.unparse(field.target)] = ast.literal_eval(after.value)
+    return comments
+
+
+def _line(indent: str, entry: str, comment: str) -> Iterator[str]:
+    start = f"{indent}{entry}".ljust(_COLUMN - 2) + "  "
+    lines = textwrap.wrap(comment, 118 - len(start)) or [""]
+    yield f"{start}# {lines[0]}" if comment else start.rstrip()
+    yield from (f"{' ' * len(start)}# {line}" for line in lines[1:])
+
+
+def _entry(key: str, value: Any, comment: str, indent: str, episodic: bool) -> Iterator[str]:
+    if isinstance(value, augment.Op):
+        yield from _line(indent, f"{key}:", (type(value).__doc__ or "").splitlines()[0])
+        yield f"{indent}  _target_: datamods.augment.{type(value).__name__}"
+    elif isinstance(value, Settings) or (isinstance(value, dict) and value):
+        yield from _line(indent, f"{key}:", comment)
+    else:
+        text = "${oc.select:seed,0}" if key == "seed" else json.dumps(value).replace('"', "")
+        yield from _line(indent, f"{key}: {text}", comment)
+        return
+    if isinstance(value, Settings):
+        yield from _settings(value, indent + "  ", episodic)
+    else:
+        for name, item in value.items():
+            yield from _entry(name, item, "", indent + "  ", episodic)
+
+
+def _settings(settings: Settings, indent: str, episodic: bool) -> Iterator[str]:
+    comments = _comments(type(settings))
+    for name in sorted(type(settings).model_fields, key=lambda name: name in ("cache", "augment")):
+        if name != "part" or episodic:
+            yield from _entry(name, getattr(settings, name), comments[name], indent, episodic)
+
+
+def rendered() -> dict[str, str]:
+    """Returns the text of each generated file, by its path under `conf`."""
+
+    def file(command: str, target: str, settings: Settings) -> str:
+        head = [f"# python train.py {command}", f"# Generated from the defaults of {target}.", f"_target_: {target}"]
+        return "\n".join([*head, *_settings(settings, "", isinstance(settings, DataModule) and settings.episodic), ""])
+
+    files = {
+        "trainer/default.yaml": file(
+            "trainer.steps=5000 trainer.patience=3", "datamods.training.options.Options", Options()
+        )
+    }
+    for name, (kind, example) in _EXAMPLES.items():
+        files[f"data/{name}.yaml"] = file(f"data={name} {example}", f"datamods.{kind}", getattr(datamods, kind)())
+    return files
+
+
+if __name__ == "__main__":
+    for name, text in rendered().items():
+        (CONF / name).parent.mkdir(exist_ok=True)
+        (CONF / name).write_text(text)
