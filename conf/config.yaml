@@ -7,6 +7,7 @@ defaults:
   - trainer: default
   - experiment: null
   - override hydra/job_logging: none  # a run keeps its own train.log
+  - override hydra/hydra_logging: none
 
 seed: 0                   # decides the first weights, the order and the augmentation; never the splits
 precision: auto           # float32, mixed_float16 or mixed_bfloat16; auto is mixed on a GPU and float32 on a CPU

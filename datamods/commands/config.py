@@ -13,6 +13,7 @@ import hydra.utils
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
 from hydra.core.config_store import ConfigStore
+from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, InstantiationException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -32,10 +33,12 @@ Config = dict[str, Any]
 
 GROUPS = ("data", "model", "strategy", "experiment")
 SAVED = "datamods_saved_run"
+_NO_HYDRA_LOGS = ({"override hydra/job_logging": "none"}, {"override hydra/hydra_logging": "none"})
 
 
 def _composed(name: str, overrides: Sequence[str], config_dir: str | None) -> DictConfig:
     # Hydra's public `compose` needs its global instance, which may belong to the caller's own app.
+    Plugins.instance()  # Registers the kinds of config source.
     path = ConfigSearchPathImpl()
     path.append("hydra", "pkg://hydra.conf")
     for provider, folder in config_folders().items():
@@ -115,7 +118,7 @@ def _escaped(node: Any) -> Any:
 
 def from_saved(saved: Config, overrides: Sequence[str]) -> list[str]:
     """Registers a run's settings as the config named `SAVED`, and returns the overrides to compose it with."""
-    defaults = ["_self_", *({group: None} for group in GROUPS), {"override hydra/job_logging": "none"}]
+    defaults = ["_self_", *({group: None} for group in GROUPS), *_NO_HYDRA_LOGS]
     node = {"defaults": defaults, **_escaped(saved), "hydra": {"output_subdir": None}}
     node["data"]["seed"] = "${seed}" if saved["data"].get("seed") == saved["seed"] else saved["data"].get("seed")
     ConfigStore.instance().store(SAVED, node)

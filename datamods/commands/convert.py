@@ -179,7 +179,7 @@ def _classes(module: Episodic, folder: Path, shards: int) -> tuple[int, dict[str
 
 
 def run(flags: argparse.Namespace) -> None:
-    folder, module = new_path(flags.out, Path()), build(flags.config["data"], "data")
+    folder, module = new_path(flags.out), build(flags.config["data"], "data")
     if isinstance(module.path, str) and folder.is_relative_to(module.location):
         raise ConfigError(f"{folder} lies inside the data that it is made from. Give an --out elsewhere.")
     with whole(folder) as partial:

@@ -2,7 +2,6 @@
 
 import argparse
 import logging
-from pathlib import Path
 
 from datamods.commands.convert import write_classes
 from datamods.commands.eval import restored
@@ -17,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def run(flags: argparse.Namespace) -> None:
-    folder, (scorer, _) = new_path(flags.out, Path()), restored(flags)
+    folder, (scorer, _) = new_path(flags.out), restored(flags)
     if not isinstance(scorer.module, Episodic):
         raise ConfigError(f"{flags.run} is not a few-shot run, so it has no embeddings. Train one with data=few_shot.")
     embed = embedder(scorer.module, scorer.model)

@@ -1,6 +1,7 @@
 """One training run in this process, from a plain config. TensorFlow is imported only when it starts."""
 
 import contextlib
+import hashlib
 import inspect
 import json
 import logging
@@ -81,11 +82,16 @@ def _optimizer(config: Config, model: Any, precision: str) -> Any:
 
 
 def _data_identity(module: Any) -> dict[str, str]:
+    """Digests each split's files, members and labels, but not where the files are."""
     from datamods.pipeline.fingerprint import content_digest, digest
 
-    tables = {split.table for split in module.splits.values()}
-    contents = {table: content_digest(table.source.files) for table in tables}
-    return {name: digest([contents[split.table], split.index.tobytes().hex()]) for name, split in module.splits.items()}
+    contents = {table: content_digest(table.source.files) for table in {s.table for s in module.splits.values()}}
+    identity = {}
+    for name, split in module.splits.items():
+        columns = [column for column in (split.index, split.column("label")) if column is not None]
+        numbers = [hashlib.sha256(column.astype("<i8")).hexdigest() for column in columns]
+        identity[name] = digest([contents[split.table], numbers, module.class_names])
+    return identity
 
 
 def finite(metrics: dict[str, float]) -> dict[str, float | None]:

@@ -7,7 +7,7 @@ from datamods.errors import ConfigError
 from datamods.formats.files import absolute
 
 
-def new_path(given: str | None, default: Path) -> Path:
+def new_path(given: str | None, default: Path = Path("outputs", "datamods")) -> Path:
     """Returns the path that the user gave, or `default` with the time added. Nothing that exists is ever replaced."""
     stamped = default.with_stem(f"{default.stem}-{datetime.datetime.now():%Y-%m-%d-%H-%M-%S-%f}")
     path = Path(absolute(given or stamped))

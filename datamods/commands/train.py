@@ -71,11 +71,15 @@ def _labels(cfg: DictConfig) -> dict[str, Any]:
 
 def _task(cfg: DictConfig) -> float | None:
     state = HydraConfig.get()
-    config, folder = plain(cfg, state.overrides.task), Path(state.runtime.output_dir)
+    folder = Path(os.path.abspath(state.runtime.output_dir))
     if state.mode == RunMode.MULTIRUN:
-        return sweeps.run_job(config, folder, _labels(cfg))
-    log.info("Run folder: %s", folder)
-    job.run(config, folder, _labels(cfg))
+        console.start_logging()  # A launcher may have started this process.
+        log.info("Job %s: %s", folder.name, " ".join(state.overrides.task))
+        return sweeps.run_job(plain(cfg, state.overrides.task), folder, _labels(cfg))
+    with console.reported(), explained("config", (), None):
+        config = plain(cfg, state.overrides.task)
+        log.info("Run folder: %s", folder)
+        job.run(config, folder, _labels(cfg))
     log.info("To see the curves and pictures:\n  %s", console.tensorboard_command(folder))
     return None
 

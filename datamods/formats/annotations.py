@@ -17,7 +17,7 @@ from datamods.formats.images import IMAGE_SUFFIXES
 from datamods.formats.skeletons import Skeleton, load_skeleton, skeleton_from_names
 from datamods.formats.text import read_json, read_lines
 
-_LABEL_LINE = re.compile(rf'"?(.+?(?:{"|".join(map(re.escape, IMAGE_SUFFIXES))}))"?(?:[\s,;|]+(.*))?', re.IGNORECASE)
+_LABEL_LINE = re.compile(rf'\s*"?(.+?(?:{"|".join(map(re.escape, IMAGE_SUFFIXES))}))"?(?:[\s,;|]+(.*))?', re.IGNORECASE)
 _MOST_TITLE_LINES = 10
 _FARTHEST = 1e6
 
@@ -35,7 +35,6 @@ class Person:
     ids: tuple[int, int] = (-1, 1)  # COCO's image_id and category_id.
     photo_size: tuple[int, int] | None = None  # Height and width, if stated.
     head: float = 0.0  # PCKh's length, or 0.
-    padded: bool = False  # Whether the box already has a margin.
 
 
 @dataclasses.dataclass
@@ -112,7 +111,7 @@ def _coco(raw: dict[str, Any]) -> tuple[Skeleton | None, _Entries]:
             labelled=flags > 0,
             box=np.array([x, y, x + width, y + height]),
             area=float(entry.get("area") or width * height),
-            ids=(int(image_id) if re.fullmatch(r"\d{1,18}", image_id) else -1, int(entry.get("category_id", 1))),
+            ids=(int(image_id) if re.fullmatch(r"\d{1,15}", image_id) else -1, int(entry.get("category_id", 1))),
             photo_size=(int(image["height"]), int(image["width"]))
             if image.get("height") and image.get("width")
             else None,
@@ -150,7 +149,6 @@ def _mpii(raw: list[dict[str, Any]]) -> _Entries:
             labelled=_numbers(entry["joints_vis"], "joints_vis", 16) > 0,
             box=np.append(centre - half, centre + half),
             head=head_length(entry["head_box"]) if "head_box" in entry else 0.0,
-            padded=True,
         )
 
     return ((f"annotation {at}", functools.partial(person, entry)) for at, entry in enumerate(raw))

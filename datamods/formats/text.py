@@ -40,7 +40,7 @@ def read_json(path: str) -> Any:
 
 def read_lines(path: str) -> list[tuple[int, str]]:
     """Returns (line number, text) for the lines that are neither blank nor `#` comments."""
-    lines = enumerate((line.strip(" \t\xa0\ufeff\x1a") for line in re.split(r"\r\n|\r|\n", read_text(path))), 1)
+    lines = enumerate((line.strip(" \xa0\ufeff\x1a").rstrip() for line in re.split(r"\r\n|\r|\n", read_text(path))), 1)
     return [(number, line) for number, line in lines if line.strip(',;\t| "') and not line.startswith("#")]
 
 

@@ -28,7 +28,7 @@ def read_class_index(path: str) -> list[str]:
     """Returns the names in a `classInd.txt` in the order of their numbers, which run from 1 or from 0."""
     names: dict[int, str] = {}
     for count, (number, line) in enumerate(read_lines(path)):
-        match = re.fullmatch(r'"?(\d{1,9})(?:\.0+)?"?[\s,;|]+"?(.+?)"?[\s,;|]*', line)
+        match = re.fullmatch(r'\s*"?(\d{1,9})(?:\.0+)?"?[\s,;|]+"?(.+?)"?[\s,;|]*', line)
         if not match and not names and count < _MOST_TITLE_LINES:
             continue
         if not match or int(match[1]) in names or match[2] in names.values():
@@ -43,14 +43,14 @@ def read_class_index(path: str) -> list[str]:
 
 def _cells(path: str) -> list[tuple[int, list[str]]]:
     lines = read_lines(path)
-    counts = {separator: sum(separator in line for _, line in lines) for separator in "\t;|,"}
+    counts = {separator: sum(separator in line.strip() for _, line in lines) for separator in "\t;|,"}
     separator = max(counts, key=counts.__getitem__)
     rows = []
     for number, line in lines:
         if counts[separator] > len(lines) / 2:
             with located(f"{path}, line {number}"):
                 rows.append((number, split_cells(line, separator)))
-        elif match := _SPACED.fullmatch(line.replace('"', "")):
+        elif match := _SPACED.fullmatch(line.replace('"', "").strip()):
             rows.append((number, [cell for cell in match.groups() if cell]))
     return rows
 

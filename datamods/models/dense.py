@@ -16,11 +16,11 @@ def _hourglass(x: Any, width: int, depth: int) -> Any:
     return conv(layers.Add()([x, resized(_hourglass(conv(x, width, stride=2), width, depth - 1), x.shape[1:3])]), width)
 
 
-def segmenter(spec: Spec, width: int = 32, slots: int = 12) -> keras.Model:
+def segmenter(spec: Spec, width: int = 48, slots: int = 12) -> keras.Model:
     """Gives logits for `slots` slots, or for as many classes as the task asks."""
     image = keras.Input(spec.input_shape)
     pixels = layers.Concatenate()([rescale(image, spec.input_range), places(image)])
-    context = conv(_hourglass(conv(conv(pixels, width // 2, stride=2), width, stride=2), width, 1), width // 2, 1)
+    context = conv(_hourglass(conv(conv(pixels, width // 2, stride=2), width, stride=2), width, 2), width // 2, 1)
     x = layers.Add()([conv(pixels, width // 2, 1), resized(context, image.shape[1:3])])
     return keras.Model(
         image, layers.Conv2D(spec.output_shape[-1] or slots, 1)(conv(x, width // 2, 1)), name="segmenter"

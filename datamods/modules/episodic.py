@@ -102,7 +102,12 @@ class Episodic(DataModule):
                     "Copy it again, correct the spec, or accept it with data.skip_bad=true."
                 )
         if spec.splits is None:
-            return Part(spec, everything, labels), {"train": everything} if self.episode else divided(everything)
+            if len(splits := divided(everything)) > 1 and self.episode:
+                raise DataError(
+                    f"{path} has classes in more than one split folder, but episodes must be scored on unseen classes. "
+                    "Give data.path one of those folders, or set data.episode=null."
+                )
+            return Part(spec, everything, labels), splits
         kinds = np.array(spec.splits)[labels[everything.index]]
         return Part(spec, everything, labels), {
             SPLITS[k]: everything.where(kinds == k) for k in np.unique(kinds).tolist()
@@ -146,7 +151,7 @@ class Episodic(DataModule):
             if "train" in splits:
                 for name, part in given.items():
                     splits["train"] = apart(splits["train"], part.split, name)
-                if "val" not in splits | given:
+                if "val" not in splits | given and not (self.episode and "test" in splits):
                     train = splits["train"]
                     held = self._hold_out_classes(whole, train) if self.episode else hold_out(train, self.val_fraction)
                     splits["train"], splits["val"] = held

@@ -66,7 +66,7 @@ class Pose(DataModule):
     sigma: Positive = 2.0
     """spread of each joint's peak, in heatmap pixels"""
     padding: float = Limits(1.25, ge=0.5, le=10)
-    """the frame is the person's box, widened to the frame's shape, times this"""
+    """the frame is the person's box and joints, widened to the frame's shape, times this"""
     context: float = Limits(1.3, ge=0, le=4)
     """how much photo is kept for rotating and zooming out, in diagonals of the frame"""
     original: bool = False

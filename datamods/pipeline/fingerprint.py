@@ -29,9 +29,9 @@ def stamp(files: Sequence[str]) -> str:
 
 
 def content_digest(files: Sequence[str]) -> str:
-    """Covers every file's name and size, and up to 256 MB of content, spread over the files and within each."""
+    """Covers every file's size, and up to 256 MB of content, spread over the files and within each."""
     sizes = [_stamp(file)[:1] for file in files]
-    hasher = hashlib.sha256(json.dumps([[os.path.basename(file) for file in files], sizes]).encode())
+    hasher = hashlib.sha256(json.dumps(sizes).encode())
     # Sources put their lists and annotations last, and those are always among the files read.
     chosen = sorted({*range(0, len(files), -(-len(files) // _OPEN_AT_MOST)), *range(len(files))[-4:]})
     left = _READ_AT_MOST

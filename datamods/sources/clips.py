@@ -96,9 +96,8 @@ class VideoSource(Source):
         return {"clip": self._opened[index]}
 
 
-def _class_index(folders: Sequence[str]) -> str | None:
-    places = (os.path.join(folder, below, "classInd.txt") for folder in folders for below in ("", "ucfTrainTestlist"))
-    return next(filter(os.path.isfile, places), None)
+def _class_index(folder: str) -> str | None:
+    return next(filter(os.path.isfile, [os.path.join(folder, "classInd.txt")]), None)
 
 
 def _by_index(names: Sequence[str], index_file: str, where: Callable[[int], str]) -> Catalog:
@@ -117,7 +116,7 @@ def _from_folders(path: str, root: str, files: list[str], **settings: Any) -> Vi
     names = list(videos)
     folders = class_folders(root, names, nested=False)
     columns = {"label": np.array(folders.labels), "classes": np.array(folders.names)}
-    if index_file := _class_index([root]):
+    if index_file := _class_index(root):
         columns = _by_index([folders.names[label] for label in folders.labels], index_file, names.__getitem__)
     if folders.splits:
         columns["split"] = np.array(folders.splits)
@@ -173,7 +172,7 @@ def _from_list(path: str, video_dir: str | None, **settings: Any) -> VideoSource
     videos = {
         name: (list_files(folder, is_image)[1] if (folder := frames_of(name)) else []) or [name] for name in names
     }
-    index_file = _class_index([here])
+    index_file = _class_index(here)
     source = VideoSource(
         path, videos, [path, *filter(None, [index_file])], _list_labels(path, rows, index_file), **settings
     )

@@ -88,7 +88,8 @@ class EmbeddingRecordSource(_Records):
         index = np.asarray(indices)
         origins = self.catalog["origin"][index]
         runs = np.split(index, np.flatnonzero((np.diff(index) != 1) | (np.diff(origins) != 0)) + 1)
-        return [outcome for run in runs for outcome in self._sliced(run) or super().decode_block(run.tolist())]
+        one_by_one = super().decode_block
+        return [outcome for run in runs for outcome in self._sliced(run) or one_by_one(run.tolist())]
 
     def _sliced(self, run: np.ndarray) -> list[Outcome] | None:
         """Cuts out the values, if the records are sound and differ in nothing else from the first, which is parsed."""

@@ -135,9 +135,11 @@ class AnnotationSource(Source):
                     f"the file says that {person.image} is {person.photo_size} (height, width), but upright it is "
                     f"{photo.size[::-1]}, so the joints would be misplaced. Use the photo that was annotated."
                 )
-            frame, sides = np.array(self.size[::-1]), person.box[2:] - person.box[:2]
-            scale = 1 / ((sides / frame).max() * (1 if person.padded else self.padding))
-            origin = (person.box[:2] + person.box[2:] - frame / scale) / 2
+            # Real files have boxes that miss some of their joints, and those would be lost to training and scoring.
+            corners = np.vstack([person.box.reshape(2, 2), person.points[person.labelled].clip(0, photo.size)])
+            frame, sides = np.array(self.size[::-1]), np.ptp(corners, axis=0)
+            scale = 1 / ((sides / frame).max() * self.padding)
+            origin = corners.min(axis=0) + (sides - frame / scale) / 2
             margin = np.ceil((self.context * math.hypot(*frame) - frame) / 2).clip(0)
             low = np.maximum(np.ceil(-origin * scale - 1e-6), -margin).astype(int)
             high = np.minimum(np.floor((photo.size - origin) * scale + 1e-6), frame + margin).astype(int)

@@ -52,19 +52,19 @@ class Segmentation(Task):
         return outputs
 
     def loss(self, batch: Batch, outputs: Any) -> tf.Tensor:
-        """Two pixels of one entity should draw the same slot, and two of different entities should not.
+        """Each pixel should draw the slot that its entity votes for, and two entities should vote differently.
 
         That needs no matching of slots to entities, whose order in the files means nothing.
         """
         masks = tf.cast(tf.experimental.numpy.moveaxis(batch["mask"], -4, 1), tf.float32)
         masks = tf.reshape(masks, [*masks.shape[:2], -1])
-        areas = tf.reduce_sum(masks, axis=-1)
-        votes = masks @ tf.reshape(tf.nn.softmax(outputs), [masks.shape[0], -1, outputs.shape[-1]])
-        votes /= tf.maximum(areas, 1.0)[..., None]
-        agree, present = tf.matmul(votes, votes, transpose_b=True), tf.minimum(areas / 8, 1.0)
-        costs = -tf.math.log(tf.where(tf.eye(masks.shape[1], dtype=tf.bool), agree, 1 - agree) + 1e-3)
-        total = tf.reduce_sum(costs * present[:, :, None] * present[:, None], axis=[1, 2])
-        return total / tf.maximum(tf.reduce_sum(present, axis=1), 1.0)
+        areas = tf.reduce_sum(masks, axis=-1, keepdims=True)
+        logs = tf.nn.log_softmax(tf.reshape(outputs, [masks.shape[0], -1, outputs.shape[-1]]))
+        votes, mean_logs = (masks @ values / tf.maximum(areas, 1.0) for values in (tf.exp(logs), logs))
+        present = tf.minimum(areas[..., 0] / 8, 1.0)
+        clashes = -tf.math.log(1.001 - tf.matmul(votes, votes, transpose_b=True)) * (1 - tf.eye(masks.shape[1]))
+        costs = tf.reduce_sum(clashes * present[:, None], axis=-1) - 0.5 * tf.reduce_sum(votes * mean_logs, axis=-1)
+        return tf.reduce_sum(costs * present, axis=1) / tf.maximum(tf.reduce_sum(present, axis=1), 1.0)
 
     def score(self, batch: Batch, outputs: Any) -> dict[str, tf.Tensor]:
         logits, truth = self.logits(outputs), self.module.pair(batch)[1]

@@ -30,6 +30,10 @@ def snapshot(**groups: Sequence[Any]) -> Arrays:
     return {name: array.astype(np.float32) if array.dtype.kind == "V" else array for name, array in arrays.items()}
 
 
+def _name(step: int) -> str:
+    return f"step-{step:010}.npz"
+
+
 class Checkpoints:
     def __init__(self, run: Path) -> None:
         self.folder = run / "checkpoints"
@@ -43,9 +47,14 @@ class Checkpoints:
             np.savez(partial, **members)
 
     def save(self, arrays: Arrays, state: dict[str, Any], keep: int) -> None:
-        self.write(name := f"step-{state['step']:010}.npz", arrays, state)
+        self.write(name := _name(state["step"]), arrays, state)
         for old in [path for path in self.newest_first() if path.name <= name][keep:]:
             old.unlink()
+
+    def discard(self, step: int) -> None:
+        """Removes the checkpoint of one step, if there is one and it is not the only one."""
+        if len(self.newest_first()) > 1:
+            (self.folder / _name(step)).unlink(missing_ok=True)
 
     def restore(self, best: bool = False, **groups: Sequence[Any]) -> dict[str, Any] | None:
         """Loads the newest whole checkpoint, or the best, and returns its state; None if there never was one."""

@@ -51,6 +51,12 @@ class Loop:
         self.seconds = {"training": 0.0, "waiting": 0.0}
         self._signal, self._non_finite, self._losses = 0, 0, list[tf.Tensor]()
         self._latest: tuple[int, Any] | None = None  # The last validation: its step and its rows.
+        if self.step > self.last_step:
+            raise ConfigError(
+                f"The run is at step {self.step}, past the {self.last_step} asked for. Raise trainer.steps."
+            )
+        if self.options.patience and "val" not in self.module.splits:
+            raise ConfigError("trainer.patience needs validation data. Set data.val_path or data.val_fraction.")
 
     @property
     def step(self) -> int:
@@ -86,12 +92,6 @@ class Loop:
         return self.step % _STEPS_BETWEEN_VOTES == 0 and self.stepper.anyone(bool(self._signal))
 
     def run(self) -> None:
-        if self.step > self.last_step:
-            raise ConfigError(
-                f"The run is at step {self.step}, past the {self.last_step} asked for. Raise trainer.steps."
-            )
-        if self.options.patience and "val" not in self.module.splits:
-            raise ConfigError("trainer.patience needs validation data. Set data.val_path or data.val_fraction.")
         hidden = None if self.chief else True
         with (
             self._catching_signals(),
@@ -146,9 +146,11 @@ class Loop:
         """Fetches the losses since the last call, which is the only time that the loop waits for the device."""
         losses, self._losses = [float(loss.numpy()) for loss in self._losses], []
         seconds = time.perf_counter() - begun
-        for loss in losses:
+        for step, loss in enumerate(losses, self.step - len(losses) + 1):
             self._non_finite = 0 if math.isfinite(loss) else self._non_finite + 1
             if self._non_finite >= self.options.nan_patience:
+                if self.chief:  # Finite weights can be ruined already: those that gave the first such loss are.
+                    self.checkpoints.discard(step - self._non_finite)
                 raise self._diverged(f"The loss was not finite for {self._non_finite} steps in a row")
         values = {"loss": float(np.mean(losses)), "learning_rate": float(self.stepper.optimizer.learning_rate)}
         if warm:  # The first step is mostly compilation.

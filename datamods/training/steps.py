@@ -23,27 +23,25 @@ class Scorer:
         self.module = task.module
         self.on_device = options.augment_on == "device" or (options.augment_on == "auto" and has_gpu())
         self._prepared: dict[str, Any] = {}
+        self._columns: dict[str, tf.TensorSpec] = {}
 
     def finished(self, batch: Batch, training: bool) -> Batch:
         return self.module.finisher(training)(batch) if self.on_device else batch  # type: ignore[no-any-return]
 
-    def _score(self, batch: Batch) -> dict[str, tf.Tensor]:
+    def _score(self, batch: Batch) -> tf.Tensor:
+        """Packs the results into one float64 matrix, which holds them all exactly and takes one collective."""
         batch = self.finished(batch, training=False)
         outputs = self.task.predict(self.model, batch, training=False)
         rows = {name: batch[name] for name in ("index", "valid") if name in batch}
-        return rows | {"loss": self.task.loss(batch, outputs)} | self.task.score(batch, outputs)
+        rows |= {"loss": self.task.loss(batch, outputs)} | self.task.score(batch, outputs)
+        self._columns = {name: tf.TensorSpec.from_tensor(value) for name, value in rows.items()}
+        size = batch["valid"].shape[0]
+        return tf.concat([tf.reshape(tf.cast(value, tf.float64), [size, -1]) for value in rows.values()], axis=1)
 
-    def _gathered(self, batch: Any) -> dict[str, tf.Tensor]:
-        # Collectives carry few types, and float64 holds all of ours exactly but the ids, which stay int64.
-        types = {}
-
-        def widened(batch: Batch) -> dict[str, tf.Tensor]:
-            rows = self._score(batch)
-            types.update({name: value.dtype for name, value in rows.items()})
-            return {name: tf.cast(v, tf.float64 if v.dtype.is_floating else tf.int64) for name, v in rows.items()}
-
-        rows = self.strategy.gather(self.strategy.run(widened, (batch,)), axis=0)
-        return {name: tf.cast(value, types[name]) for name, value in rows.items()}
+    def _unpacked(self, matrix: np.ndarray) -> Rows:
+        ends = np.cumsum([spec.shape[1:].num_elements() for spec in self._columns.values()])
+        parts = zip(self._columns.items(), np.split(matrix, ends[:-1], axis=1))
+        return {name: part.reshape(-1, *spec.shape[1:]).astype(spec.dtype.name) for (name, spec), part in parts}
 
     def rows(self, split: str, progress: bool = True) -> Rows:
         """Returns the task's results for every example of a split, once each, on every worker."""
@@ -52,13 +50,15 @@ class Scorer:
             dataset = self.strategy.distribute_datasets_from_function(
                 lambda context: self.module.eval_dataset(split, context, self.on_device).repeat()
             )
-            step = tf.function(self._gathered, autograph=False).get_concrete_function(dataset.element_spec)
-            self._prepared[split] = dataset, step
+            step = tf.function(
+                lambda batch: self.strategy.gather(self.strategy.run(self._score, (batch,)), axis=0), autograph=False
+            )
+            self._prepared[split] = dataset, step.get_concrete_function(dataset.element_spec)
         dataset, step = self._prepared[split]
         batches, parts, left = iter(dataset), [], self.module.count(split)
         with tqdm(desc=f"Scoring {split}", total=left, leave=False, disable=None if progress else True) as bar:
             while left > 0:
-                rows = {name: value.numpy() for name, value in step(next(batches)).items()}
+                rows = self._unpacked(step(next(batches)).numpy())
                 valid = rows.pop("valid")
                 parts.append({name: value[valid] for name, value in rows.items()})
                 left -= len(valid)

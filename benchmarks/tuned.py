@@ -1,0 +1,155 @@
+"""tf.data as an expert would write it: compact examples in a RAM `.cache()`, parallel maps and batched ops.
+
+`decoded` gives the cached examples, which the other peers start from too. With `random=False` a pipeline keeps
+the order and draws nothing, so that its output can be compared with ours.
+"""
+
+import functools
+
+import numpy as np
+import tensorflow as tf
+
+from benchmarks import originals, recipes
+from benchmarks.workloads import CLASSES, MEAN
+
+AUTOTUNE = tf.data.AUTOTUNE
+_DRAWN = 4096  # Small parameters are drawn beforehand and looked up, which is cheaper than drawing them in the graph.
+
+
+def _room(record):
+    scene = originals.parse_room(record)
+    return scene["image"], scene["mask"] > 0
+
+
+def _clip(record):
+    clip, label = originals.parse_clip(record)
+    return clip[..., ::-1], label
+
+
+def _pose(record):
+    image, maps = originals.parse_pose(record)
+    places, maps = tf.range(256.0)[:, None], maps[..., :14]
+    joints = [tf.reduce_sum(tf.reduce_sum(maps, axis) * places, 0) / tf.reduce_sum(maps, [0, 1]) for axis in (0, 1)]
+    return image[..., ::-1], tf.stack(joints, axis=-1)
+
+
+def _image(record):
+    image, label = originals.parse_image(record)
+    return tf.cast(tf.round(image), tf.uint8), label
+
+
+@functools.lru_cache(1)
+def decoded(name, path):
+    if name == "sr":
+        files = tf.data.Dataset.from_tensor_slices(sorted(map(str, path.iterdir())))
+        data = files.map(lambda file: (tf.io.decode_png(tf.io.read_file(file), 3),), AUTOTUNE)
+    else:
+        files = [str(path / f"{label}.tfrecords") for label in range(CLASSES)] if path.is_dir() else str(path)
+        parse = {"objects_room": _room, "clips": _clip, "pose": _pose, "few_shot": _image}.get(
+            name, originals.parse_embedding
+        )
+        data = tf.data.TFRecordDataset(files, "GZIP" if name == "objects_room" else "").map(parse, AUTOTUNE)
+    data = data.cache()
+    data.reduce(0, lambda count, _: count + 1)
+    return data
+
+
+def _batches(work, random, each=None):
+    data = decoded(work.name, work.path)
+    data = (data.shuffle(work.count) if random else data).repeat()
+    return (data.map(each, AUTOTUNE) if each else data).batch(work.batch_size, True, num_parallel_calls=AUTOTUNE)
+
+
+def _finished(batches, finish):
+    return batches.map(finish, AUTOTUNE).prefetch(AUTOTUNE)
+
+
+def _window(image, size, random):
+    if random:
+        return tf.image.random_crop(image, size)
+    return tf.slice(image, (tf.shape(image) - size) // 2, size)
+
+
+def _lookup(make, count):
+    rng = np.random.default_rng(0)
+    table = tf.constant(np.stack([make(rng) for _ in range(_DRAWN)]), tf.float32)
+    return lambda: tf.gather(table, tf.random.uniform([count], 0, _DRAWN, tf.int32))
+
+
+def _recoloured(pixels, matrices):
+    flat = tf.matmul(tf.reshape(pixels, [pixels.shape[0], -1, 3]), matrices[..., :3], transpose_b=True)
+    return tf.reshape(tf.clip_by_value(flat + matrices[:, :1, 3:], 0, 255), pixels.shape)
+
+
+def objects_room(work, random=True):
+    return _finished(
+        _batches(work, random), lambda image, mask: {"image": tf.cast(image, tf.float32) * (1 / 255), "mask": mask}
+    )
+
+
+def sr(work, random=True, size=384):
+    def finish(high):
+        low = tf.image.resize(high, [size // 4] * 2, "bicubic", antialias=True)
+        return {
+            "low": tf.round(tf.clip_by_value(low, 0, 255)) / 255,
+            "high": tf.cast(high, tf.float32) * (1 / 127.5) - 1,
+        }
+
+    return _finished(_batches(work, random, lambda image: _window(image, [size, size, 3], random)), finish)
+
+
+def clips(work, random=True, size=(112, 112)):
+    mean = np.load(MEAN)[..., ::-1] / np.float32(255) if size == (112, 112) else 0.4
+    colours = _lookup(lambda rng: recipes.colour(rng, recipes.CLIP_COLOUR, random), work.batch_size)
+
+    def crop(clip, label):
+        clip = _window(clip, [16, *size, 3], random)
+        return tf.cond(tf.random.uniform([]) < 0.5 * random, lambda: tf.reverse(clip, [2]), lambda: clip), label
+
+    def finish(clip, label):
+        return {"clip": _recoloured(tf.cast(clip, tf.float32), colours()) * (1 / 255) - mean, "label": label}
+
+    return _finished(_batches(work, random, crop), finish)
+
+
+def pose(work, random=True, size=256):
+    colours = _lookup(lambda rng: recipes.colour(rng, recipes.POSE_COLOUR, random), work.batch_size)
+    matrices = _lookup(lambda rng: recipes.pose_matrix(rng, size, random), work.batch_size)
+
+    def finish(image, joints):
+        matrix = matrices()
+        image = tf.raw_ops.ImageProjectiveTransformV3(
+            images=_recoloured(tf.cast(image, tf.float32), colours()),
+            transforms=tf.reshape(tf.linalg.inv(matrix), [-1, 9])[:, :8],
+            output_shape=[size, size],
+            fill_value=128.0,
+            interpolation="BILINEAR",
+        )
+        joints = tf.matmul(joints, matrix[:, :2, :2], transpose_b=True) + matrix[:, None, :2, 2]
+        joints = tf.where(
+            tf.linalg.det(matrix)[:, None, None] < 0, tf.gather(joints, recipes.AIC_MIRROR, axis=1), joints
+        )
+        across, down = (
+            tf.exp(-((tf.range(float(size))[:, None] - joints[:, None, :, axis]) ** 2) / 8) for axis in (0, 1)
+        )
+        maps = down[:, :, None] * across[:, None]
+        return {"image": image * (1 / 255), "heatmaps": tf.concat([maps, 1 - tf.reduce_max(maps, -1, True)], axis=-1)}
+
+    return _finished(_batches(work, random), finish)
+
+
+def few_shot(work, random=True):
+    def jitter(image, label):
+        return _window(tf.pad(image, [[8, 8], [8, 8], [0, 0]], "REFLECT"), [84, 84, 3], random), label
+
+    def finish(image, label):
+        return {
+            "image": tf.cast(image, tf.float32) * (1 / 127.5) + tf.random.normal(image.shape, -1, 0.1 * random),
+            "label": label,
+        }
+
+    return _finished(_batches(work, random, jitter), finish)
+
+
+def embeddings(work, random=True):
+    return _batches(work, random).map(lambda values, label: {"embedding": values, "label": label}).prefetch(AUTOTUNE)

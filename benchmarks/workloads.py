@@ -1,0 +1,148 @@
+"""The six workloads: their files, made up but of real sizes and formats, and our settings for each."""
+
+import dataclasses
+import functools
+import io
+import itertools
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image, ImageDraw
+
+import datamods
+from datamods.demo.pictures import backdrop
+from datamods.demo.scenes import demo_scenes
+from datamods.formats.clip_records import encode_clip
+from datamods.formats.example import serialize
+from datamods.formats.files import whole
+from datamods.formats.meta_dataset import image_record, write_dataset
+from datamods.formats.pose_records import encode_pose
+from datamods.formats.scenes import encode_scene, layout_of
+from datamods.formats.tfrecord import write_records
+
+SCRATCH = Path(os.environ.get("DATAMODS_BENCH", Path(tempfile.gettempdir(), "datamods-bench")))
+MEAN = SCRATCH / "crop_mean.npy"
+CLASSES = 50
+
+
+def photo(rng, width, height):
+    """Smooth colour, edges and grain, so that it compresses about as a photograph does."""
+    image = backdrop(rng, width, height)
+    for _ in range(12):
+        corners = rng.uniform(0, [width, height], (3, 2)).ravel().tolist()
+        ImageDraw.Draw(image).polygon(corners, tuple(rng.integers(0, 256, 3).tolist()))
+    grain = rng.integers(-6, 7, (height, width, 3), np.int16)
+    return (np.asarray(image) + grain).clip(0, 255).astype(np.uint8)
+
+
+def encoded(image, kind):
+    buffer = io.BytesIO()
+    Image.fromarray(image).save(buffer, kind, quality=90, compress_level=3)
+    return buffer.getvalue()
+
+
+def recycled(make, distinct, count):
+    """Making every example anew would take minutes, and no pipeline here can profit from repeats this far apart."""
+    return itertools.islice(itertools.cycle(map(make, range(distinct))), count)
+
+
+def write_rooms(path, count, rng):
+    layout = layout_of("objects_room", "train")
+    scenes = demo_scenes(layout, 2000)
+    write_records(path, recycled(lambda _: encode_scene(next(scenes), layout), 2000, count), "GZIP")
+
+
+def write_photos(path, count, rng):
+    path.mkdir()
+    for number, data in enumerate(recycled(lambda _: encoded(photo(rng, 2040, 1356), "PNG"), 8, count)):
+        (path / f"{number:04}.png").write_bytes(data)
+
+
+def write_clips(path, count, rng):
+    def record(number):
+        wide = photo(rng, 171 + 16, 128)
+        return encode_clip(np.stack([wide[:, frame : frame + 171] for frame in range(16)]), number % 10)
+
+    np.save(MEAN, np.random.default_rng(0).uniform(90, 110, (16, 112, 112, 3)).astype(np.float32))
+    write_records(path, recycled(record, 50, count))
+
+
+def gaussians(joints, side, sigma=2.0):
+    """Returns [side, side, J + 1] for `joints` [J, 2] given as array indices."""
+    across, down = (np.exp(-((np.arange(side)[:, None] - joints[:, axis]) ** 2) / (2 * sigma**2)) for axis in (0, 1))
+    maps = down[:, None] * across[None]
+    return np.dstack([maps, 1 - maps.max(axis=-1)]).astype(np.float32)
+
+
+def write_poses(path, count, rng):
+    def record(_):
+        return encode_pose(photo(rng, 256, 256), gaussians(rng.uniform(30, 226, (14, 2)), 256))
+
+    write_records(path, recycled(record, 32, count))
+
+
+def _write_classes(path, records):
+    write_dataset(path, path.name, [str(label) for label in range(CLASSES)], ["train"] * CLASSES, records)
+
+
+def write_jpegs(path, count, rng):
+    images = recycled(lambda _: encoded(photo(rng, 500, 375), "JPEG"), 101, count)
+    _write_classes(path, lambda _, label: (image_record(next(images), label) for _ in range(count // CLASSES)))
+
+
+def write_embeddings(path, count, rng):
+    def records(_, label):
+        for vector in rng.standard_normal((count // CLASSES, 512), np.float32):
+            tensor = tf.make_tensor_proto(vector).SerializeToString()
+            yield serialize({"image/embedding": tensor, "image/class/label": label})
+
+    _write_classes(path, records)
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    name: str
+    count: int
+    batch_size: int
+    write: Callable
+    fields: tuple[str, ...]  # What every contender must give.
+    overrides: str
+
+    @functools.cached_property
+    def path(self):
+        path = SCRATCH / f"{self.name}-{self.count}"
+        if not path.exists():
+            with whole(path) as partial:
+                self.write(partial, self.count, np.random.default_rng(0))
+        return path
+
+    def settings(self, cache=SCRATCH / "cache"):
+        common = f"data.path={self.path} data.cache.dir={cache} data.batch_size={self.batch_size} data.val_fraction=0"
+        return f"{common} {self.overrides}".split()
+
+    def load(self, *overrides, cache=SCRATCH / "cache"):
+        return datamods.load(self.name, *self.settings(cache), *overrides)
+
+    def replace(self, **changes):
+        return dataclasses.replace(self, **changes)
+
+
+_NOISY = "data.augment.jitter.p=1 data.augment.jitter.pixels=8 data.augment.noise.p=1 data.augment.noise.std=0.1"
+WORKLOADS = {
+    workload.name: workload
+    for workload in (
+        Workload("objects_room", 20_000, 64, write_rooms, ("image", "mask"), ""),
+        Workload(
+            "sr", 48, 8, write_photos, ("low", "high"),
+            "data.crop=384 data.augment.flip.p=0 data.augment.flip_vertical.p=0 data.augment.rot90.p=0",
+        ),
+        Workload("clips", 800, 8, write_clips, ("clip", "label"), f"data.record_shape=[16,128,171] data.mean={MEAN}"),
+        Workload("pose", 400, 8, write_poses, ("image", "heatmaps"), "data.skeleton=aic data.heatmap_size=256"),
+        Workload("few_shot", 5_000, 64, write_jpegs, ("image", "label"), f"data.episode=null {_NOISY}"),
+        Workload("embeddings", 100_000, 256, write_embeddings, ("embedding", "label"), "data.episode=null"),
+    )
+}  # fmt: skip

@@ -1,0 +1,58 @@
+import logging
+import os
+
+os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+
+import keras
+import pytest
+from hypothesis import HealthCheck, settings
+
+from datamods.commands.main import main
+from tests.support import SHARED, Outcome
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_cache(tmp_path_factory):
+    base = tmp_path_factory.getbasetemp()
+    os.environ["DATAMODS_CACHE"] = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache")
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("the real sample files are not here")
+    return SHARED
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Runs the command line in this process, which saves TensorFlow's start-up."""
+    monkeypatch.setattr("sys.argv", ["datamods"])
+
+    def run(*arguments, code=0):
+        try:
+            main([str(argument) for argument in arguments])
+            status = 0
+        except SystemExit as stop:
+            status = stop.code
+        finally:
+            keras.mixed_precision.set_global_policy("float32")
+            logger = logging.getLogger("datamods")
+            for handler in logger.handlers:
+                handler.close()
+            logger.handlers, logger.propagate = [], True
+        out, err = capsys.readouterr()
+        assert status == code, out + err
+        return Outcome(out, err)
+
+    return run

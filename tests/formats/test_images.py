@@ -1,0 +1,81 @@
+import io
+import struct
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+from datamods import DataError, read_image
+from datamods.formats.images import decode_image, resize
+from tests.support import pixels, save
+
+
+def test_every_exif_orientation_comes_out_upright(shared):
+    upright = read_image(shared / "images/exif/Landscape_2.jpg").astype(int)
+    for number in range(1, 9):
+        image = read_image(shared / f"images/exif/Landscape_{number}.jpg")
+        assert image.shape == (450, 600, 3)
+        assert np.abs(image - upright).mean() < (15 if number == 1 else 5)
+
+
+@pytest.mark.parametrize(
+    ("name", "means"),
+    [("pil_sample_cmyk", [30.2, 5.4, 7.4]), ("hopper_gray", [84.7] * 3), ("progressive_cat", [137.5, 143.2, 128.0])],
+)
+def test_unusual_jpegs(shared, name, means):
+    np.testing.assert_allclose(read_image(shared / f"images/{name}.jpg").mean(axis=(0, 1)), means, atol=0.5)
+
+
+def test_all_of_pngsuite_agrees_with_tensorflow(shared):
+    with zipfile.ZipFile(shared / "images/pngsuite_valid.zip") as suite:
+        files = [suite.read(name) for name in suite.namelist() if name.endswith(".png")]
+    assert len(files) == 161
+    for data in files:
+        np.testing.assert_allclose(decode_image(data), tf.io.decode_png(data, 3).numpy().astype(int), atol=1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "mode"), [("WEBP", "RGBA"), ("BMP", "P"), ("TIFF", "RGB"), ("PNG", "LA"), ("TIFF", "CMYK")]
+)
+def test_the_content_decides_the_format_whatever_the_suffix(kind, mode):
+    image = Image.fromarray(pixels(0, 9, 7)).convert(mode)
+    image.save("lies.JPG", kind, lossless=True)
+    np.testing.assert_array_equal(read_image("lies.JPG"), image.convert("RGB"))
+
+
+def test_sixteen_bit_grey_is_scaled_and_not_clipped():
+    save("deep.tif", np.array([[0, 257 * 100, 65535]], np.uint16))
+    assert read_image("deep.tif")[0, :, 1].tolist() == [0, 100, 255]
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+def test_a_truncated_image_is_an_error_that_names_the_file(kind):
+    save("cut", pixels(0, 64, 64), format=kind)
+    Path("cut").write_bytes(Path("cut").read_bytes()[:1500])
+    with pytest.raises(DataError, match="cut: the image is damaged"):
+        read_image("cut")
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("side", [13_000, 100_000])
+def test_an_image_past_the_limit_is_refused_from_its_header(side):
+    buffer = io.BytesIO()
+    Image.new("RGB", (1, 1)).save(buffer, "PNG")
+    data = bytearray(buffer.getvalue())
+    data[16:24] = struct.pack(">II", side, side)
+    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+    with pytest.raises(DataError, match="over the limit of 150 million pixels"):
+        decode_image(bytes(data))
+
+
+@pytest.mark.parametrize("size", [(84, 84), (9, 130)])
+def test_the_aliased_resizes_are_those_of_tensorflow(size):
+    image, legacy = pixels(0, 51, 97), tf.compat.v1.image.resize
+    np.testing.assert_allclose(resize(image, size, "corners"), legacy(image, size, align_corners=True), atol=0.51)
+    np.testing.assert_allclose(resize(image, size, "legacy"), legacy(image, size), atol=0.51)
+    np.testing.assert_allclose(resize(image, size, "centres"), tf.image.resize(image, size), atol=0.51)
+    np.testing.assert_array_equal(resize(image, size, "nearest"), tf.image.resize(image, size, "nearest"))
