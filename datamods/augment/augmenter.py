@@ -13,6 +13,7 @@ from datamods.augment.colour import recolour
 from datamods.augment.fields import Field, is_mirror, move_boxes, move_points
 from datamods.augment.geometric import affine
 from datamods.augment.ops import ColourOp, Frame, GeometricOp, MixingOp, Op, PixelOp, inside, per_example
+from datamods.augment.resample import settled
 from datamods.draws import Draws
 from datamods.errors import ConfigError
 
@@ -196,13 +197,15 @@ class Augmenter:
                 batch[name] = self._picture(name, field, compact)
         stored = self.canvas.input in batch
         origin, derive = (self.canvas.input, tf.identity) if stored or not self.canvas.derive else self.canvas.derive
-        values = self._spoil(batch[origin], compact, optical=True)
+        values = self._spoil(batch[origin] if stored else settled(batch[origin]), compact, optical=True)
         batch[self.canvas.input] = self._spoil(derive(values), compact, optical=False)
-        return batch
+        images = [name for name, field in self.pictures.items() if field.kind == "image" and name in batch]
+        return batch | {name: tf.cast(batch[name], tf.float32) for name in images}
 
     def _spoil(self, values: tf.Tensor, compact: Batch, optical: bool) -> tf.Tensor:
         for name, op in self._stage(PixelOp):  # type: ignore[type-abstract]
             if op.optical == optical:
+                values = tf.cast(values, tf.float32)
                 spoiled = op.apply(values, compact[f"{PLAN}op/{name}"], self.canvas.frame)
                 values = tf.where(per_example(compact[f"{PLAN}on/{name}"], values), spoiled, values)
         return values
@@ -214,7 +217,8 @@ class Augmenter:
         else:
             assert self.size
             size = (self.size[0] * field.scale, self.size[1] * field.scale)
-            resample = warp.warp_bilinear if "any" in self.moves and field.kind != "mask" else warp.warp_nearest
+            general = warp.warp_nearest if field.kind == "mask" else warp.warp_bilinear
+            resample = general if "any" in self.moves else warp.warp_whole
             plan = compact[f"{PLAN}inverse/{name}"], compact[f"{PLAN}extents/{name}"]
             values, cover = resample(values, *plan, size, self.canvas.reflect)
             if self.canvas.reflect:
@@ -224,8 +228,8 @@ class Augmenter:
         if field.mirror and PLAN + "mirrored" in compact:
             swapped = tf.gather(values, field.mirror, axis=-1)
             values = tf.where(per_example(compact[PLAN + "mirrored"], values), swapped, values)
-        if field.kind != "image":
-            return values
+        if field.kind != "image" or (cover is None and not self.recolours and "any" not in self.moves):
+            return values  # Pixels stay uint8 for as long as they can: filters read those faster.
         values = tf.cast(values, tf.float32)
         if self.recolours:
             values = recolour(values, compact[PLAN + "colour"], 1.0 if cover is None else cover)

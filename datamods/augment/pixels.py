@@ -1,6 +1,8 @@
 """Ops that spoil the model's input and leave the labels alone: blur, noise, JPEG and erasing."""
 
+import functools
 import math
+from statistics import NormalDist
 from typing import Annotated
 
 import numpy as np
@@ -8,8 +10,8 @@ import tensorflow as tf
 from pydantic import AfterValidator
 
 from datamods.augment.colour import LUMA
-from datamods.augment.ops import Frame, PixelOp, inside, per_example
-from datamods.augment.resample import filter_axis
+from datamods.augment.ops import Frame, PixelOp, inside
+from datamods.augment.resample import filter_columns, filter_rows
 from datamods.draws import Draws
 from datamods.settings import Interval, NonNegative, PositiveInterval, Share, ShareInterval
 
@@ -36,13 +38,20 @@ def _within(low: float, high: float) -> AfterValidator:
     return AfterValidator(check)
 
 
+@functools.cache
+def _quantiles() -> np.ndarray:
+    return np.array([NormalDist().inv_cdf((step + 0.5) / 2**16) for step in range(2**16)], np.float32)
+
+
 def standard_normal(keys: tf.Tensor, shape: tf.TensorShape) -> tf.Tensor:
-    """Returns float32 [B, *shape] from uint32 `keys` [B, 2]. On a CPU, TensorFlow's own is over ten times slower."""
+    """Returns float32 [B, *shape] from uint32 `keys` [B, 2]: a hash picks one of 65,536 quantiles, out to 4.3 sigma.
+
+    On a CPU that is four times as fast as `erfinv`, and far faster still than TensorFlow's own generator.
+    """
     bits = tf.cast(tf.range(shape.num_elements()), tf.uint32) * 0x9E3779B1 + keys[:, :1]
     bits = (bits ^ tf.bitwise.right_shift(bits, 16) ^ keys[:, 1:]) * 0x7FEB352D
     bits = (bits ^ tf.bitwise.right_shift(bits, 15)) * 0x846CA68B
-    uniform = (tf.cast(tf.bitcast(tf.bitwise.right_shift(bits, 9), tf.int32), tf.float32) + 0.5) * 2.0**-22 - 1
-    return tf.reshape(tf.math.erfinv(uniform) * math.sqrt(2), [-1, *shape])
+    return tf.reshape(tf.gather(_quantiles(), tf.bitcast(tf.bitwise.right_shift(bits, 16), tf.int32)), [-1, *shape])
 
 
 class Noise(PixelOp):
@@ -100,8 +109,8 @@ class Blur(PixelOp):
         return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
 
     def apply(self, values: tf.Tensor, drawn: tf.Tensor, frame: Frame) -> tf.Tensor:
-        weights = [per_example(weight, values) for weight in tf.unstack(drawn, axis=1)]
-        return filter_axis(filter_axis(values, -3, weights), -2, weights)
+        weights = tf.unstack(drawn, axis=1)
+        return filter_columns(filter_rows(values, weights), weights)
 
 
 class Jpeg(PixelOp):

@@ -7,31 +7,71 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
+from datamods.augment.ops import per_example
+
 
 def settled(value: tf.Tensor) -> tf.Tensor:
     """Makes XLA compute `value` once, where it would otherwise fuse it into each of its many readers."""
     return xla.optimization_barrier(value)[0] if tf.__internal__.get_enclosing_xla_context() else value
 
 
-def _along(values: tf.Tensor, axis: int, part: slice) -> tf.Tensor:
-    return values[(slice(None),) * (axis % values.shape.rank) + (part,)]
-
-
 def _mirrored(values: tf.Tensor, places: tf.Tensor, axis: int) -> tf.Tensor:
-    period = 2 * (values.shape[axis] or tf.shape(values)[axis])
+    period = 2 * _side(values, axis)
     return tf.gather(values, tf.minimum(places % period, period - 1 - places % period), axis=axis % values.shape.rank)
 
 
-def filter_axis(values: tf.Tensor, axis: int, weights: Sequence[Any], stride: int = 1) -> tf.Tensor:
-    """Returns float32 weighted sums of neighbours along `axis`, centred on each run of `stride` values.
+def _side(values: tf.Tensor, axis: int) -> Any:
+    return values.shape[axis] or tf.shape(values)[axis]
 
-    Past the edge the picture mirrors, with the edge repeated.
+
+def _padded(values: tf.Tensor, axis: int, taps: int, stride: int) -> list[tf.Tensor]:
+    """Returns what lies before the picture, itself, and what lies after, in all a whole number of strides."""
+    before = (taps - stride) // 2
+    after = _side(values, axis) + tf.range(taps + -taps % stride - stride - before)
+    return [
+        _flat(part) for part in (_mirrored(values, tf.range(-before, 0), axis), values, _mirrored(values, after, axis))
+    ]
+
+
+def filter_rows(values: tf.Tensor, weights: Sequence[Any], stride: int = 1) -> tf.Tensor:
+    """Returns float32 weighted sums of the rows of [..., H, W, C] around each run of `stride` rows.
+
+    Past the edge the picture mirrors, with the edge repeated. A weight is a number, or [B].
     """
-    length, reach = values.shape[axis] or tf.shape(values)[axis], (len(weights) - stride) // 2
-    edges = [_mirrored(values, start + tf.range(reach), axis) for start in (-reach, length)]
-    padded = settled(tf.concat([edges[0], values, edges[1]], axis))
-    taps = (_along(padded, axis, slice(tap, tap + length, stride)) for tap in range(len(weights)))
-    return sum(tf.cast(tap, tf.float32) * weight for tap, weight in zip(taps, weights))
+    padded, rows = tf.concat(_padded(values, -3, len(weights), stride), -2), _side(values, -3) // stride
+    runs = tf.reshape(
+        padded, [*(_side(padded, axis) for axis in range(padded.shape.rank - 2)), -1, stride, _side(padded, -1)]
+    )
+    taps = (runs[..., tap // stride : tap // stride + rows, tap % stride, :] for tap in range(len(weights)))
+    total = sum(tf.cast(tap, tf.float32) * _spread(weight, padded) for tap, weight in zip(taps, weights))
+    return _unflat(settled(total), values.shape[-1])
+
+
+def filter_columns(values: tf.Tensor, weights: Sequence[Any], stride: int = 1) -> tf.Tensor:
+    """As `filter_rows`, across float32 pictures. A weight may be [B] only if `stride` is 1.
+
+    Strided reads would not vectorise, so every pixel is first weighted in place, and then each run is added up.
+    """
+    width, channels = _side(values, -2), values.shape[-1]
+    padded, total = settled(tf.concat(_padded(values, -2, len(weights), stride), -1)), 0.0
+    weights = [*weights, *[0.0] * (-len(weights) % stride)]
+    for tap in range(0, len(weights), stride):
+        phases = np.float32(weights[tap : tap + stride]).repeat(channels) if stride > 1 else None
+        weight = _spread(weights[tap], padded) if phases is None else tf.tile(phases, [width // stride])
+        total += padded[..., tap * channels : (tap + width) * channels] * weight
+    return tf.add_n(tf.split(_unflat(settled(total), stride * channels), stride, axis=-1))
+
+
+def _spread(weight: Any, like: tf.Tensor) -> Any:
+    return per_example(weight, like) if tf.is_tensor(weight) else weight
+
+
+def _flat(values: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(values, [*(_side(values, axis) for axis in range(values.shape.rank - 2)), -1])
+
+
+def _unflat(values: tf.Tensor, channels: int) -> tf.Tensor:
+    return tf.reshape(values, [*(_side(values, axis) for axis in range(values.shape.rank - 1)), -1, channels])
 
 
 def cubic(distance: np.ndarray) -> np.ndarray:
@@ -46,7 +86,7 @@ def reduce_bicubic(values: tf.Tensor, scale: int, antialias: bool = True) -> tf.
     offsets = np.arange(-4 * scale, 5 * scale) - (scale - 1) / 2
     weights = cubic(offsets[np.abs(offsets) < max(2 * width, scale / 2)] / width)
     weights = (weights / weights.sum()).tolist()
-    return filter_axis(filter_axis(values, -3, weights, scale), -2, weights, scale)
+    return filter_columns(filter_rows(values, weights, scale), weights, scale)
 
 
 def enlarge_bicubic(values: tf.Tensor, scale: int) -> tf.Tensor:

@@ -29,7 +29,8 @@ class _Sampler:
         self.sides = [self._spread(side) for side in tf.unstack(extents, axis=1)]
         x, y = tf.range(size[1], dtype=tf.float32) + 0.5, tf.range(size[0], dtype=tf.float32)[:, None] + 0.5
         rows = ([self._spread(entry) for entry in tf.unstack(row, axis=1)] for row in tf.unstack(inverse, axis=1))
-        self.places = [a * x + (b * y + c) for a, b, c in rows]
+        self.terms = [(a * x, b * y, c) for a, b, c in rows]
+        self.places = [across + (down + c) for across, down, c in self.terms]
         self.height, self.width = tf.shape(pictures)[-3], tf.shape(pictures)[-2]
         self.frames = tf.reshape(tf.range(pictures.shape[:-3].num_elements()), [*pictures.shape[:-3], 1, 1])
         self.flat = tf.reshape(pictures, [-1, pictures.shape[-1]])
@@ -56,6 +57,18 @@ def warp_nearest(
     """Copies the pixel under each output centre. Returns the pictures, and bool [B, (1,) H, W, 1]: not padding."""
     sampler = _Sampler(pictures, inverse, extents, size, reflect)
     (column, across), (row, down) = (sampler.locate(tf.floor(place), axis) for axis, place in enumerate(sampler.places))
+    return settled(sampler.read(column, row)), (across & down)[..., None]
+
+
+def warp_whole(
+    pictures: tf.Tensor, inverse: tf.Tensor, extents: tf.Tensor, size: tuple[int, int], reflect: bool
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """As `warp_nearest`, for mirrors, quarter turns and shifts, where borders can be worked out for whole lines."""
+    sampler, found = _Sampler(pictures, inverse, extents, size, reflect), []
+    for axis, (across, down, offset) in enumerate(sampler.terms):
+        lines = [map(settled, sampler.locate(tf.floor(term + offset), axis)) for term in (across, down)]
+        found.append([tf.where(tf.not_equal(across[..., :1], 0), *pair) for pair in zip(*lines)])
+    (column, across), (row, down) = found
     return settled(sampler.read(column, row)), (across & down)[..., None]
 
 

@@ -12,7 +12,7 @@ from datamods.pipeline.source import cores
 
 Batch = dict[str, Any]
 
-_BYTES_A_CALL = 2**22  # A call into Python costs as much as gathering a megabyte, so small batches share one.
+_BYTES_A_CALL = 2**24  # A call into Python costs as much as gathering a megabyte, so small batches share one.
 _STEPS_A_CALL = 64
 _AHEAD = 2**28  # Bytes that reading may hold.
 _MOST_BATCHES_AT_ONCE = 16  # XLA also spreads each batch over the cores.
@@ -109,7 +109,7 @@ def feed(
 
 
 def mapped(dataset: tf.data.Dataset, function: Callable[[Batch], Batch]) -> tf.data.Dataset:
-    return dataset.map(plain(lambda batch: function(batch)), num_parallel_calls=min(cores(), _MOST_BATCHES_AT_ONCE))
+    return dataset.map(plain(lambda batch: function(batch)), num_parallel_calls=min(cores() + 1, _MOST_BATCHES_AT_ONCE))
 
 
 def tuned(dataset: tf.data.Dataset, share: Share) -> tf.data.Dataset:
@@ -119,4 +119,4 @@ def tuned(dataset: tf.data.Dataset, share: Share) -> tf.data.Dataset:
     options.autotune.enabled = False
     options.experimental_optimization.apply_default_optimizations = False
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    return dataset.prefetch(2 * share.count).with_options(options)
+    return dataset.prefetch(3 * share.count).with_options(options)
