@@ -87,15 +87,17 @@ def objects_room(work, random=True):
     )
 
 
-def sr(work, random=True, size=384):
-    def finish(high):
-        low = tf.image.resize(high, [size // 4] * 2, "bicubic", antialias=True)
-        return {
-            "low": tf.round(tf.clip_by_value(low, 0, 255)) / 255,
-            "high": tf.cast(high, tf.float32) * (1 / 127.5) - 1,
-        }
+def _reduced(high):
+    low = tf.image.resize(high, tf.shape(high)[1:3] // 4, "bicubic", antialias=True)
+    return {"low": tf.round(tf.clip_by_value(low, 0, 255)) / 255, "high": tf.cast(high, tf.float32) * (1 / 127.5) - 1}
 
-    return _finished(_batches(work, random, lambda image: _window(image, [size, size, 3], random)), finish)
+
+def sr(work, random=True, size=384):
+    return _finished(_batches(work, random, lambda image: _window(image, [size, size, 3], random)), _reduced)
+
+
+def whole_images(work):
+    return _finished(decoded(work.name, work.path).repeat().batch(1), _reduced)
 
 
 def clips(work, random=True, size=(112, 112)):

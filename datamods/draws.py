@@ -70,7 +70,7 @@ class Draws:
 
     def integers(self, low: ArrayLike, high: ArrayLike, shape: tuple[int, ...] = ()) -> np.ndarray:
         """Returns int64 from `low` to `high`, both included."""
-        return low + self.uniform(0, np.subtract(high, low) + 1, shape).astype(np.int64)
+        return np.add(low, self.uniform(0, np.subtract(high, low) + 1, shape).astype(np.int64))
 
     def chance(self, p: float) -> np.ndarray:
         """Returns True with probability `p`."""

@@ -22,7 +22,7 @@ size: [112, 112]            # [height, width] of the crop: random in training, c
 short_side: null            # frames are first resized to this, with antialiasing; null is 8/7 of size
 squash: false               # true resizes the whole frame to size as C3D's loader does, aliased and with no crop
 pixels: rgb                 # rgb is 0 to 1; bgr255 is what C3D's weights need
-mean: auto                  # subtracted: auto (of the training split), three values in the order and scale of pixels, a
+mean: auto                  # subtracted: auto (of the training split), three values in the units of pixels, a
                             # crop_mean.npy, or null
 colour_per_frame: false     # true draws colour ops for each frame, so that clips flicker
 border: reflect             # what geometric ops show past the edge; constant is grey

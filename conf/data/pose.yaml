@@ -17,7 +17,7 @@ head_boxes: null            # for PCKh: a .mat, .npy or .json with one box for e
 size: null                  # [height, width] of image; null is the records' own size, or 128 for annotations
 heatmap_size: null          # [height, width] of heatmaps; null is a quarter of size
 sigma: 2.0                  # spread of each joint's peak, in heatmap pixels
-padding: 1.25               # the frame is the person's box, widened to the frame's shape, times this
+padding: 1.25               # the frame is the person's box and joints, widened to the frame's shape, times this
 context: 1.3                # how much photo is kept for rotating and zooming out, in diagonals of the frame
 original: false             # true adds original: the crop before geometry
 value_range: [0.0, 1.0]     # of image; Convolutional Pose Machines' weights expect [-0.5, 0.496]

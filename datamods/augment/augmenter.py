@@ -78,45 +78,37 @@ class Augmenter:
     def _stage(self, kind: type[AnyOp]) -> list[tuple[str, AnyOp]]:
         return [(name, op) for name, op in self.ops.items() if isinstance(op, kind)]
 
-    def _drawn(
-        self, kind: Any, draws: Draws | None, query: np.ndarray | None
-    ) -> Iterator[tuple[str, Any, Draws, np.ndarray]]:
+    def _drawn(self, kind: Any, draws: Draws | None) -> Iterator[tuple[str, Any, Draws, np.ndarray]]:
         """Yields each op of a stage with its own draws, and the examples that it applies to."""
         for name, op in self._stage(kind):
             assert draws is not None
             own = draws.named(name)
-            chosen = own.chance(op.p)
-            if op.part != "both" and query is not None:
-                chosen &= query == (op.part == "query")
-            yield name, op, own, chosen
+            yield name, op, own, own.chance(op.p)
 
-    def _product(
-        self, kind: Any, side: int, draws: Draws | None, query: np.ndarray | None, *arguments: Any
-    ) -> np.ndarray:
+    def _product(self, kind: Any, side: int, draws: Draws | None, *arguments: Any) -> np.ndarray:
         identity = np.eye(side)
         matrices = [
             np.where(chosen[:, None, None], op.matrix(own, *arguments), identity)
-            for _, op, own, chosen in self._drawn(kind, draws, query)
+            for _, op, own, chosen in self._drawn(kind, draws)
         ]
         return functools.reduce(lambda product, matrix: matrix @ product, matrices or [identity[None]])
 
-    def plan(self, examples: Batch, draws: Draws | None, query: np.ndarray | None = None) -> Batch:
+    def plan(self, examples: Batch, draws: Draws | None) -> Batch:
         """Returns the compact batch: the pixels to be read, the moved points and boxes, and the ops' parameters.
 
         `examples` may give `corner` [B, 2]: where (x, y) in each stored picture the frame starts, in whole pixels.
-        `query` tells the two parts of an episode apart.
         """
         batch = {name: value for name, value in examples.items() if name not in self.spoiled}
         if self.size:
-            self._plan_geometry(batch, draws, query)
+            self._plan_geometry(batch, draws)
         if self.recolours:
             assert draws is not None
-            batch[PLAN + "colour"] = self._plan_colour(draws, query)
-        for name, op, own, chosen in self._drawn(PixelOp, draws, query):
+            batch[PLAN + "colour"] = self._plan_colour(draws)
+        for name, op, own, chosen in self._drawn(PixelOp, draws):
             batch[f"{PLAN}op/{name}"], batch[f"{PLAN}on/{name}"] = op.draw(own, self.canvas.frame), chosen
         return batch
 
-    def _plan_geometry(self, batch: Batch, draws: Draws | None, query: np.ndarray | None) -> None:
+    def _plan_geometry(self, batch: Batch, draws: Draws | None) -> None:
         assert self.size
         pictures = [name for name in self.pictures if name in batch]
         corner = batch.pop("corner", None)
@@ -125,7 +117,7 @@ class Augmenter:
         marks = {name: field for name, field in self.canvas.fields.items() if field.kind in ("points", "box")}
         if self.moves or marks or not self.mirrors_only:
             y, x = self.size[0] / 2, self.size[1] / 2
-            moved = self._product(GeometricOp, 3, draws, query, self.size)
+            moved = self._product(GeometricOp, 3, draws, self.size)
             matrix = affine(dx=x, dy=y) @ moved @ affine(dx=-corner[:, 0] - x, dy=-corner[:, 1] - y)
             self._move_marks(batch, marks, matrix)
             if any(self.canvas.fields[name].mirror for name in pictures):
@@ -159,9 +151,9 @@ class Augmenter:
                     values[mirrored] = values[mirrored][:, field.mirror]
             batch[name], batch["visible"] = points, visible
 
-    def _plan_colour(self, draws: Draws, query: np.ndarray | None) -> np.ndarray:
+    def _plan_colour(self, draws: Draws) -> np.ndarray:
         colours = self.canvas.colours
-        matrix = self._product(ColourOp, 4, draws if colours == 1 else draws.repeated(colours), query)
+        matrix = self._product(ColourOp, 4, draws if colours == 1 else draws.repeated(colours))
         matrix = (matrix[:, :3] * [1, 1, 1, 255]).swapaxes(1, 2)
         if self.canvas.frame.channels == 1:
             matrix = np.stack([matrix[:, :3, :1].sum(axis=1), matrix[:, 3, :1]], axis=1)
@@ -170,7 +162,7 @@ class Augmenter:
     def plan_mixing(self, batch: Batch, partners: Batch, draws: Draws) -> Batch:
         """Joins two planned batches. Where several mixing ops pick one example, each is as likely to have it."""
         weight, box, picks = np.zeros(len(draws)), np.zeros((len(draws), 4)), np.zeros(len(draws))
-        for _, op, own, chosen in self._drawn(MixingOp, draws, None):
+        for _, op, own, chosen in self._drawn(MixingOp, draws):
             picks += chosen
             wins = chosen & (own.uniform() * picks < 1)
             new_weight, new_box = op.draw(own, self.canvas.frame)

@@ -50,7 +50,7 @@ class _ChromaOp(ColourOp):
 class Hue(_ChromaOp):
     """Turns colours about the grey axis of YIQ."""
 
-    delta: float = Field(0.05, ge=0, le=0.5)
+    delta: float = Field(default=0.05, ge=0, le=0.5)
     """largest turn either way, as a share of the colour wheel"""
 
     def matrix(self, draws: Draws) -> np.ndarray:

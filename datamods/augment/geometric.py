@@ -72,7 +72,7 @@ class Rot90(GeometricOp):
 class Rotate(GeometricOp):
     """Turns about the centre."""
 
-    degrees: float = Field(15.0, ge=0, le=180)
+    degrees: float = Field(default=15.0, ge=0, le=180)
     """largest angle, either way"""
 
     def matrix(self, draws: Draws, size: tuple[int, int]) -> np.ndarray:
@@ -107,7 +107,7 @@ class Jitter(GeometricOp):
     """Pads each side with the border (a reflection, except for pose) and crops back at random."""
 
     moves = frozenset({"shift"})
-    pixels: Whole = Field(4, le=8192)
+    pixels: Whole = Field(default=4, le=8192)
     """padding on each side"""
 
     def matrix(self, draws: Draws, size: tuple[int, int]) -> np.ndarray:
@@ -118,7 +118,7 @@ class Jitter(GeometricOp):
 class CropOrPad(GeometricOp):
     """Crops or pads each edge by an offset of its own, and fits the result to the frame."""
 
-    fraction: float = Field(0.1, ge=0, lt=0.5)
+    fraction: float = Field(default=0.1, ge=0, lt=0.5)
     """largest offset of an edge, as a share of the width or height"""
 
     def matrix(self, draws: Draws, size: tuple[int, int]) -> np.ndarray:

@@ -6,7 +6,7 @@ from datamods.augment.resample import settled
 
 
 def render_heatmaps(points: tf.Tensor, visible: tf.Tensor, size: tuple[int, int], sigma: float) -> tf.Tensor:
-    """Returns [B, h, w, J + 1] from `points` [B, J, 2] in heatmap pixels. The last channel is 1 less the others' maximum."""
+    """Returns [B, h, w, J + 1] from `points` [B, J, 2] in heatmap pixels, with the background last."""
     joints = points.shape[1]
 
     def profile(axis: int) -> tf.Tensor:

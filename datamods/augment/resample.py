@@ -56,7 +56,7 @@ def filter_columns(values: tf.Tensor, weights: Sequence[Any], stride: int = 1) -
     padded, total = settled(tf.concat(_padded(values, -2, len(weights), stride), -1)), 0.0
     weights = [*weights, *[0.0] * (-len(weights) % stride)]
     for tap in range(0, len(weights), stride):
-        phases = np.float32(weights[tap : tap + stride]).repeat(channels) if stride > 1 else None
+        phases = np.array(weights[tap : tap + stride], np.float32).repeat(channels) if stride > 1 else None
         weight = _spread(weights[tap], padded) if phases is None else tf.tile(phases, [width // stride])
         total += padded[..., tap * channels : (tap + width) * channels] * weight
     return tf.add_n(tf.split(_unflat(settled(total), stride * channels), stride, axis=-1))

@@ -1,6 +1,7 @@
 """The augmentation, for one image that comes from anywhere."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -45,13 +46,14 @@ def augment_image(
         raise DataError(
             f"The image should be [H, W, 3] or [H, W, 1], uint8 or in [0, 1]; it is {pixels.dtype} {pixels.shape}."
         )
-    examples, fields = {"image": pixels[None].astype(np.float32) * scale}, {"image": Field("image")}
+    examples: dict[str, Any] = {"image": pixels[None].astype(np.float32) * scale}
+    fields = {"image": Field("image")}
     if points is not None:
         examples["keypoints"] = np.asarray(points, float).reshape(1, -1, 2)
         examples["visible"] = np.isfinite(examples["keypoints"]).all(axis=-1)
         names = [str(number) for number in range(examples["visible"].size)]
         fields["keypoints"] = Field(
-            "points", mirror=Skeleton(names=names, flip_pairs=flip_pairs).mirror if names else None
+            "points", mirror=Skeleton(names=names, flip_pairs=list(flip_pairs)).mirror if names else None
         )
     if box is not None:
         examples["box"], fields["box"] = np.asarray(box, float).reshape(1, 4), Field("box")

@@ -30,7 +30,8 @@ def _balance(module: DataModule, name: str) -> str:
     ordered = sorted(counts, key=counts.__getitem__)
     if len(counts) <= 12:
         return ", ".join(f"{label} {count}" for label, count in counts.items())
-    return f"fewest {counts[ordered[0]]} ({ordered[0]}), median {counts[ordered[len(counts) // 2]]}, most {counts[ordered[-1]]} ({ordered[-1]})"
+    marks = {"fewest": ordered[0], "median": ordered[len(counts) // 2], "most": ordered[-1]}
+    return ", ".join(f"{mark} {counts[label]} ({label})" for mark, label in marks.items())
 
 
 def _survey(module: DataModule) -> list[str]:
@@ -45,7 +46,7 @@ def _survey(module: DataModule) -> list[str]:
             shapes[value.shape] += 1
             hasher = hashlib.sha256(repr(value.shape).encode())
             for start in range(0, len(value), 1024):  # A long video is decoded a piece at a time.
-                hasher.update(np.ascontiguousarray(value[start : start + 1024]))
+                hasher.update(np.ascontiguousarray(value[start : start + 1024]).data)
             other, first = seen.setdefault(hasher.digest()[:16], (name, index))
             if other != name:
                 where = module.splits[other].table.source.where(first)
@@ -65,7 +66,8 @@ def _survey(module: DataModule) -> list[str]:
 def run(flags: argparse.Namespace) -> None:
     strict: DataModule = build(flags.config["data"], "data")
     module, problems = strict.replace(skip_bad=True), []
-    logging.getLogger("datamods.pipeline.cache").addFilter(lambda record: not str(record.msg).startswith("Skipping"))
+    for handler in logging.getLogger("datamods").handlers:  # Bad examples are listed once, at the end.
+        handler.addFilter(lambda record: not str(record.msg).startswith("Skipping"))
     try:
         problems += _survey(module.prepare())
         if not any(table.skipped for table in module.tables):

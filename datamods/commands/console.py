@@ -43,7 +43,7 @@ def log_to(file: Path) -> None:
 
 
 def import_tensorflow() -> None:
-    """Some of its messages ignore every setting, so they are diverted to the log file. Set TF_CPP_MIN_LOG_LEVEL to see all."""
+    """Some of its messages ignore every setting, so they go to the log file. TF_CPP_MIN_LOG_LEVEL=0 shows all."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     if "TF_CPP_MIN_LOG_LEVEL" in os.environ and os.environ["TF_CPP_MIN_LOG_LEVEL"] != "3":
         return

@@ -39,6 +39,7 @@ def build_task(config: Config, module: Any) -> "Task":
 def build_model(config: Config, task: "Task") -> Any:
     """Calls `model._target_`, giving it the task's `spec` if it has a parameter of that name."""
     import keras
+    import tensorflow as tf
 
     keras.utils.set_random_seed(config["seed"])
     node = {key: value for key, value in config["model"].items() if key != "task"}
@@ -52,16 +53,13 @@ def build_model(config: Config, task: "Task") -> Any:
     model = build(node, "model", **extra)
     if not isinstance(model, keras.Model):
         raise ConfigError(f"model._target_={node['_target_']} gave {type(model).__name__}, not a Keras model.")
+    wanted = tf.TensorShape([None, *task.spec.input_shape])
     try:
         if not model.built:
             model(keras.ops.zeros([1, *(side or 32 for side in task.spec.input_shape)]))
-        elif shape := getattr(model, "input_shape", None):
-            if len(shape) != len(task.spec.input_shape) + 1 or any(
-                a not in (None, b) for a, b in zip(shape[1:], task.spec.input_shape)
-            ):
-                raise ValueError(f"it takes {shape[1:]}")
-    except ValueError as error:
-        raise ConfigError(f"The model should take inputs of shape {task.spec.input_shape}: {error}") from None
+        tf.TensorShape(getattr(model, "input_shape", None)).assert_is_compatible_with(wanted)
+    except (ValueError, TypeError) as error:
+        raise ConfigError(f"The model should take one input of shape {wanted[1:]}: {error}") from None
     return model
 
 
@@ -103,7 +101,7 @@ def _conclude(loop: "Loop") -> dict[str, Any]:
     """Scores every evaluation split with the last weights. Only validation metrics go without their split's name."""
     from datamods.training.loop import describe
 
-    task, module, metrics = loop.task, loop.module, {}
+    task, module, metrics = loop.task, loop.module, dict[str, float]()
     for split in [name for name in module.splits if name != "train"] or ["train"]:
         rows = loop.rows(split)
         scores = task.summarise(split, rows) | (task.export(split, rows, loop.folder) if loop.chief else {})

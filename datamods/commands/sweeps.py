@@ -27,7 +27,8 @@ def _spawn(config: Config, folder: Path, labels: dict[str, Any]) -> int:
     """Runs a job, passing on Ctrl-C and SIGTERM so that it saves, and then ends the sweep if there was one."""
     signals: list[int] = []
     job = {"config": config, "folder": str(folder), "labels": labels, "sys_path": sys.path}
-    start = f"import sys; sys.path.insert(0, {str(Path(__file__).parents[2])!r}); import datamods.commands.job as j; j.main()"
+    root = str(Path(__file__).parents[2])  # A checkout may not be installed.
+    start = f"import sys; sys.path.append({root!r}); from datamods.commands.job import main; main()"
     with (
         subprocess.Popen([sys.executable, "-c", start], stdin=subprocess.PIPE, text=True) as child,
         contextlib.ExitStack() as stack,

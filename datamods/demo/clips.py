@@ -27,4 +27,4 @@ def write_motions(folder: Path, each: int = 50) -> None:
             for time, frame in enumerate(frames):
                 for centre, look in zip(((discs + time * velocity) % (_SIDE + 32) - 16).tolist(), looks):
                     ImageDraw.Draw(frame).circle(centre, *look)
-            write_video(folder / name / f"{number:03}.mp4", np.stack(frames))
+            write_video(folder / name / f"{number:03}.mp4", np.array(frames))

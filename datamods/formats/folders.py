@@ -12,7 +12,7 @@ _SPLIT_FOLDERS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation":
 
 @dataclasses.dataclass(frozen=True)
 class Folders:
-    """Class `names` in natural order, each example's label and (if there are split folders) split, and empty classes."""
+    """Class `names` in natural order, each example's label and split (given split folders), and empty classes."""
 
     names: list[str]
     labels: list[int]

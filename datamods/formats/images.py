@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Literal
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from datamods.errors import DataError, located
 from datamods.formats.files import find_files, unreadable, with_suffix
@@ -32,7 +32,7 @@ def _decoding() -> Iterator[None]:
         yield
     except Image.DecompressionBombError:
         raise DataError(_TOO_LARGE) from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise DataError("not a JPEG, PNG, WebP, BMP or TIFF image. Replace or remove it.") from None
     except DataError:
         raise

@@ -28,7 +28,7 @@ def encode_pose(image: np.ndarray, heatmaps: np.ndarray) -> bytes:
 
 
 def _parabolas(profiles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Fits a Gaussian to the top of each column of [S, J]. Returns the centres, in array steps, and 1 / 2σ²."""
+    """Fits a Gaussian to the top of each column of [S, J]. Returns the centres, in array steps, and their sharpness."""
     middle = np.clip(profiles.argmax(axis=0), 1, len(profiles) - 2)
     before, at, after = np.log(
         np.take_along_axis(profiles, middle + np.array([[-1], [0], [1]]), 0).astype(float).clip(1e-38)

@@ -98,7 +98,7 @@ class _Inflated(io.RawIOBase):
                 self._inflater = isal_zlib.decompressobj(self._bits)
             try:
                 piece = self._inflater.decompress(data, len(buffer))
-            except isal_zlib.error:
+            except isal_zlib.error:  # type: ignore[misc]
                 raise DataError(f"the compressed stream is corrupt at or soon after this record. {_FIX}") from None
             if piece:
                 buffer[: len(piece)] = piece

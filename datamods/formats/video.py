@@ -30,6 +30,8 @@ MAX_FRAME_PIXELS = 8192 * 8192
 
 # Playlists and the like would let a file with a video's name open other files.
 _OPTIONS = {"format_whitelist": "avi,mov,matroska,mpeg,mpegts,flv,ogg,asf", "protocol_whitelist": "file"}
+_NO_PROBING = {"probesize": "32", "analyzeduration": "1", "fpsprobesize": "0"}
+_REORDERING = 4  # How far a frame's packet usually is from its place in the video, at most.
 _FIX = "Replace or remove it."
 
 
@@ -81,10 +83,13 @@ class FrameFolder(LazyClip):
 
 
 def _mark(frame: av.VideoFrame) -> int:
-    """A checksum of a frame's timestamp and of every eighth row of its first plane."""
-    plane = frame.planes[0]
-    rows = np.frombuffer(plane, np.uint8, plane.height * plane.line_size).reshape(plane.height, -1)
-    return int(crc32.iscsi(rows[::8, : plane.width].tobytes() + repr(frame.pts).encode()))
+    """A 64-bit checksum of a frame's timestamp and pixels."""
+    checksum = 0 if frame.pts is None else frame.pts % 2**32
+    planes: Any = frame.planes
+    rows = np.frombuffer(planes[0], np.uint8, planes[0].height * planes[0].line_size).reshape(planes[0].height, -1)
+    # Rows end in padding of no fixed content. A timestamp tells neighbours apart, so then a few rows will do.
+    pixels = frame.to_ndarray(format="rgb24") if frame.pts is None else rows[::8, : planes[0].width]
+    return int(checksum << 32 | crc32.iscsi(pixels.tobytes()))
 
 
 class Video(LazyClip):
@@ -116,13 +121,14 @@ class Video(LazyClip):
                     kept = None
         if not marks:
             raise DataError(f"{path}: no frame can be decoded. {_FIX}")
-        self._marks, self.shape = np.array(marks, np.uint32), (len(marks), *self._size, 3)
+        self._marks, self.shape = np.array(marks, np.uint64), (len(marks), *self._size, 3)
         self.frames = np.stack(kept) if kept else None
 
     @contextlib.contextmanager
-    def _opened(self) -> Iterator[tuple[Any, Any]]:
+    def _opened(self, hasty: bool = False) -> Iterator[tuple[Any, Any]]:
+        options = _OPTIONS | (_NO_PROBING if hasty else {})
         try:
-            with av.open(f"file:{self.path}", container_options=_OPTIONS, metadata_errors="ignore") as container:
+            with av.open(f"file:{self.path}", container_options=options, metadata_errors="ignore") as container:
                 if not container.streams.video or container.streams.video[0].codec_context is None:
                     raise DataError(f"{self.path}: it holds no video that can be decoded. {_FIX}")
                 stream = container.streams.video[0]
@@ -169,27 +175,30 @@ class Video(LazyClip):
         for first, last in itertools.pairwise([0, *gaps, len(numbers)]):
             run = numbers[first:last]
             with contextlib.suppress(DataError):
-                found |= self._run(starts[first], run) if starts[first] else {}
+                found |= self._run(starts[first], run, hasty=True)
             if run[-1] not in found:
-                found |= self._run(0, run)
+                found |= self._run(0, run, hasty=False)
         return found
 
-    def _run(self, start: int, numbers: list[int]) -> dict[int, np.ndarray]:
-        """Decodes from key frame `start`, and checks that the frames are the ones that the first pass saw."""
-        found = {}
-        with self._opened() as (container, stream):
-            frames, reformatter = container.decode(stream), VideoReformatter()
+    def _run(self, start: int, numbers: list[int], hasty: bool) -> dict[int, np.ndarray]:
+        """Decodes from key frame `start`, and knows the wanted frames by the marks that the first pass took.
+
+        In haste, frames on the way that no other depends on are not decoded at all.
+        """
+        wanted, found = set(self._marks[numbers].tolist()), {}
+        with self._opened(hasty) as (container, stream):
+            reformatter = VideoReformatter()
             if start:
                 container.seek(self._keys[start], stream=stream)
-                frames = itertools.dropwhile(lambda frame: _mark(frame) != self._marks[start], frames)
-            for number, frame in zip(range(start, numbers[-1] + 1), frames):
-                if number in numbers:
-                    if _mark(frame) != self._marks[number]:
-                        break
-                    found[number] = self._pixels(frame, reformatter)
-        if len(found) < len(numbers):
-            raise DataError(f"{self.path} has changed since it was first read. Start again.")
-        return found
+            for place, packet in enumerate(container.demux(stream), start):
+                early = hasty and place < numbers[0] - _REORDERING
+                stream.codec_context.skip_frame = "NONREF" if early else "DEFAULT"
+                for frame in packet.decode():
+                    if not early and (mark := _mark(frame)) in wanted:
+                        found[mark] = self._pixels(frame, reformatter)
+                if len(found) == len(wanted):
+                    return {number: found[int(self._marks[number])] for number in numbers}
+        raise DataError(f"{self.path} has changed since it was first read. Start again.")
 
 
 def write_video(path: PathLike, frames: np.ndarray, codec: str = "mpeg4", rate: int = 25, **options: str) -> None:

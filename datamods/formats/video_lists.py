@@ -85,7 +85,7 @@ def read_video_list(path: str, exists: Callable[[str], bool]) -> list[Row]:
         video = next((at for at, head in enumerate(heads[: len(rows[0][1])]) if head.lower() == "path"), video)
     rows = [(number, cells) for number, cells in rows if cells != heads]  # Joined files repeat their header.
     label = _label_column(path, heads, rows, video)
-    listed, seen = [], {}
+    listed, seen = [], dict[str, Row]()
     for number, cells in rows:
         cells = cells + [""] * (max(video, label or 0) + 1 - len(cells))
         row = Row(number, cells[video].replace("\\", "/"), "" if label is None else cells[label])

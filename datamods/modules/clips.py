@@ -8,14 +8,14 @@ import numpy as np
 import tensorflow as tf
 
 from datamods import pictures
-from datamods.augment import Brightness, Canvas, Contrast, Cutmix, Field, Flip, Frame, Hue, Mixup, Op, picture_ops
+from datamods.augment import Brightness, Canvas, Contrast, Cutmix, Field, Flip, Frame, Hue, Mixup, picture_ops
 from datamods.augment.windows import cut
 from datamods.demo.clips import write_motions
 from datamods.errors import ConfigError, DataError
 from datamods.formats.arrays import read_array
 from datamods.formats.files import absolute
 from datamods.pipeline.feed import Batch
-from datamods.pipeline.module import Border, DataModule, Picks
+from datamods.pipeline.module import Border, DataModule, Ops, Picks
 from datamods.pipeline.source import Source
 from datamods.pipeline.splits import Split
 from datamods.pipeline.table import Examples
@@ -53,12 +53,12 @@ class Clips(DataModule):
     pixels: Literal["rgb", "bgr255"] = "rgb"
     """rgb is 0 to 1; bgr255 is what C3D's weights need"""
     mean: Literal["auto"] | tuple[float, float, float] | Location | None = "auto"
-    """subtracted: auto (of the training split), three values in the order and scale of pixels, a crop_mean.npy, or null"""
+    """subtracted: auto (of the training split), three values in the units of pixels, a crop_mean.npy, or null"""
     colour_per_frame: bool = False
     """true draws colour ops for each frame, so that clips flicker"""
     border: Border = "reflect"
     """what geometric ops show past the edge; constant is grey"""
-    augment: dict[str, Op | None] | None = picture_ops(
+    augment: Ops = picture_ops(
         flip=Flip(), brightness=Brightness(), contrast=Contrast(), hue=Hue(), mixup=Mixup(p=0), cutmix=Cutmix(p=0)
     )
 
@@ -73,7 +73,7 @@ class Clips(DataModule):
         write_motions(path)
 
     @functools.cached_property
-    def class_names(self) -> list[str]:  # type: ignore[override]
+    def class_names(self) -> list[str]:
         return self.classes or names_of(next(iter(self.splits.values())).table.catalog)
 
     @functools.cached_property
@@ -103,11 +103,11 @@ class Clips(DataModule):
         """Returns the clip at `phase`, from 0 for the earliest to 1 for the latest."""
         length, span = len(video), (self.frames - 1) * self.stride + 1
         if self.sampling == "spread" and length >= self.frames:
-            return video[((np.arange(self.frames) + min(phase, 0.999)) * length / self.frames).astype(int)]  # type: ignore[no-any-return]
+            return video[((np.arange(self.frames) + min(phase, 0.999)) * length / self.frames).astype(int)]
         start = min(int(phase * (length - span + 1)), length - span)
         return (
             video[start : start + span : self.stride] if start >= 0 else video[np.arange(0, span, self.stride) % length]
-        )  # type: ignore[no-any-return]
+        )
 
     def read(self, split: Split, picks: Picks) -> Examples:
         count = self.clips_of_each(split)
@@ -155,7 +155,7 @@ class Clips(DataModule):
             clip = self.frames_at(split.table.read(index)["clip"][0], 0.5)
             window = cut([clip], np.subtract([clip.shape[2:0:-1]], self.size[::-1]) // 2, self.size)
             total += window.reshape(-1, 3 * self.size[1]).sum(axis=0, dtype=np.uint32).reshape(-1, 3).sum(axis=0)
-        return total / (len(chosen) * self.frames * self.size[0] * self.size[1])  # type: ignore[no-any-return]
+        return total / (len(chosen) * self.frames * self.size[0] * self.size[1])
 
     def fitted(self) -> dict[str, Any]:
         return {"classes": self.class_names} | ({"mean": self.subtracted.tolist()} if self.mean == "auto" else {})
@@ -179,7 +179,7 @@ class Clips(DataModule):
 
     def restore(self, clip: np.ndarray) -> np.ndarray:
         """Returns a finished clip as RGB in 0 to 255."""
-        return (clip + self.subtracted) * 255 if self.pixels == "rgb" else (clip + self.subtracted)[..., ::-1]  # type: ignore[no-any-return]
+        return (clip + self.subtracted) * 255 if self.pixels == "rgb" else (clip + self.subtracted)[..., ::-1]
 
     def draw(self, example: Batch) -> np.ndarray:
         return pictures.enlarged(pictures.to_pixels(self.restore(example["clip"]), (0, 255)))

@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from datamods import pictures
-from datamods.augment import Canvas, Field, Frame, Mixup, Noise, Op
+from datamods.augment import Canvas, Field, Frame, Mixup, Noise
 from datamods.demo.pictures import write_vectors
 from datamods.formats.files import absolute
 from datamods.modules.episodic import Episodic
+from datamods.pipeline.module import Ops
 from datamods.settings import Location
 from datamods.sources.few_shot import LabelledSource, embedding_source
 
@@ -21,7 +22,7 @@ class Embeddings(Episodic):
 
     labels_path: Location | None = None
     """labels for a .npy path: .npy, or text with one to a line; null looks for NAME_labels or labels beside it"""
-    augment: dict[str, Op | None] | None = {"noise": Noise(p=0, std=0.1), "mixup": Mixup(p=0)}
+    augment: Ops = {"noise": Noise(p=0, std=0.1), "mixup": Mixup(p=0)}
 
     def source(self, path: str) -> LabelledSource:
         given = self.labels_path and isinstance(self.path, str) and path == self.location
@@ -36,7 +37,7 @@ class Embeddings(Episodic):
         return Canvas(fields=fields, frame=Frame(size=None), input="embedding", classes=classes)
 
     def needs_finishing(self, training: bool) -> bool:
-        return self.episodic or (training and bool(self.ops()))
+        return bool(self.episode and self.episode.varies) or (training and bool(self.ops()))
 
     def draw_one(self, value: np.ndarray) -> np.ndarray:
         """The first 1,024 values as a square: red above zero and blue below."""

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from datamods import pictures
+from datamods.augment.ops import per_example
 from datamods.draws import Draws, mix, name_hash, root_key
 from datamods.errors import ConfigError, DataError
 from datamods.formats.meta_dataset import Spec
@@ -22,6 +23,8 @@ from datamods.pipeline.table import Examples, JoinedTable
 from datamods.settings import Count, Location, NonNegative
 from datamods.sources.few_shot import LabelledSource
 from datamods.sources.labels import class_caption, relabelled
+
+_HALVES = ("support", "query")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,8 +128,8 @@ class Episodic(DataModule):
             fraction += step
         if self.val_fraction and min(held.sum(), (~held).sum()) < fewest:
             raise DataError(
-                f"{train.table.source.path}: {len(classes)} classes cannot be split into two sets of {fewest} for training "
-                "and validation. Lower data.episode.ways, or set data.val_path or data.val_fraction=0."
+                f"{train.table.source.path}: {len(classes)} classes cannot be split into two sets of {fewest}, "
+                "for training and validation. Lower data.episode.ways, or set data.val_path or data.val_fraction=0."
             )
         chosen = np.isin(labels, classes[held])
         return train.where(~chosen), train.where(chosen)
@@ -166,12 +169,12 @@ class Episodic(DataModule):
     def _refuse_shared_classes(self, parts: dict[str, list[Part]], given: dict[str, Part]) -> None:
         for name, part in given.items():
             names = {part.spec.names[label] for label in part.members()}
-            for other, theirs in ((other, theirs) for other in parts if other != name for theirs in parts[other]):
+            for other, theirs in [(key, one) for key in parts if key != name for one in parts[key]]:
                 if shared := names & {theirs.spec.names[label] for label in theirs.members()}:
                     raise DataError(
-                        f"data.{name}_path shares {len(shared)} classes with the {other} split, such as '{min(shared)}', "
-                        "but episodes must be scored on unseen classes. Remove them, or if they only have the same "
-                        "names or numbers, set data.episode.own_ids=true."
+                        f"data.{name}_path shares {len(shared)} classes with the {other} split, such as "
+                        f"'{min(shared)}', but episodes must be scored on unseen classes. Remove them, or if they "
+                        "only have the same names or numbers, set data.episode.own_ids=true."
                     )
 
     @functools.cached_property
@@ -200,7 +203,7 @@ class Episodic(DataModule):
         ]
 
     @functools.cached_property
-    def class_names(self) -> list[str]:  # type: ignore[override]
+    def class_names(self) -> list[str]:
         if self.classes or len(self._train_classes) == 1:
             return self.classes or self._train_classes[0]
         titles = self.dataset_names("train") if self._train_classes else []
@@ -259,19 +262,9 @@ class Episodic(DataModule):
         return totals / totals[-1]
 
     def _episodes(self, split: str, which: np.ndarray, draws: Draws, training: bool) -> Picks:
-        assert self.episode
+        """Here `index` is [E, support + query], with -1 in padding, and there is one stream to an episode."""
         index, label = draw_episodes(self._samplers[split], which, draws)
-        index = np.where(index < 0, index[:, :1], index)
-        fields = {
-            "label": label.ravel(),
-            "dataset": which,
-            "is_query": np.tile(np.arange(index.shape[1]) >= self.episode.support_size, len(index)),
-        }
-        return Picks(
-            index.ravel(),
-            Draws(mix(draws.named("examples").keys[:, None], index).ravel()) if training else None,
-            fields,
-        )
+        return Picks(index, draws.named("examples") if training else None, {"label": label, "dataset": which})
 
     def count(self, split: str) -> int:
         count = super().count(split)
@@ -297,26 +290,53 @@ class Episodic(DataModule):
         return self._episodes(split, which, Draws(mix(root_key(0, f"{split} episodes"), numbers)), training=False)
 
     def read(self, split: Split, picks: Picks) -> Examples:
-        return split.table.read(picks.index) | {"class" if self.episode else "label": self.labels[split][picks.index]}
+        return split.table.read(picks.index) | {"label": self.labels[split][picks.index]}
+
+    def compact(self, split: str, picks: Picks, augmented: bool) -> Batch:
+        """Support and query are planned apart, so that an op for one costs the other nothing."""
+        if not self.episode:
+            return super().compact(split, picks, augmented)
+        batch, support = {"dataset": picks.fields["dataset"]}, self.episode.support_size
+        for half, places in zip(_HALVES, (slice(support), slice(support, None))):
+            index = np.ascontiguousarray(picks.index[:, places])
+            rows = np.where(valid := index >= 0, index, index[:, :1])
+            draws = picks.draws and Draws(mix(picks.draws.keys[:, None], rows).ravel())
+            examples = self.read(self.split(split), Picks(rows.ravel(), draws))
+            classes = np.where(valid, examples.pop("label").reshape(rows.shape), -1)
+            fields = self.augmenter(draws is not None, augmented, half).plan(examples, draws)
+            fields[self.field] = fields[self.field].reshape(*rows.shape, *fields[self.field].shape[1:])
+            fields |= {
+                "index": index,
+                "valid": valid,
+                "class": classes,
+                "label": picks.fields["label"][:, places].copy(),
+            }
+            batch |= {f"{half}_{name}": value for name, value in fields.items()}
+        return batch
+
+    def padded(self, batch: Batch, valid: np.ndarray) -> Batch:
+        if not self.episode:
+            return super().padded(batch, valid)
+        marks = {f"{half}_valid": batch[f"{half}_valid"] & valid[:, None] for half in _HALVES}
+        return batch | marks | {"valid": valid}
+
+    def process(self, training: bool, augmented: bool, compact: Batch) -> Batch:
+        if not self.episode:
+            return super().process(training, augmented, compact)
+        batch = {name: value for name, value in compact.items() if not name.startswith(_HALVES)}
+        for half in _HALVES:
+            fields = {name.removeprefix(f"{half}_"): value for name, value in compact.items() if name.startswith(half)}
+            shape = fields[self.field].shape
+            fields[self.field] = tf.reshape(fields[self.field], [-1, *shape[2:]])
+            fields = self.finish(self.augmenter(training, augmented, half).apply(fields))
+            fields[self.field] = tf.reshape(fields[self.field], shape)
+            if self.episode.varies:
+                fields[self.field] = tf.where(per_example(fields["valid"], fields[self.field]), fields[self.field], 0.0)
+            batch |= {f"{half}_{name}": value for name, value in fields.items()}
+        return batch
 
     def finish(self, batch: Batch) -> Batch:
-        batch[self.field] = self.scaled(batch[self.field])
-        if not self.episode:
-            return batch
-        support, places = self.episode.support_size, self.episode.support_size + self.episode.query_size
-        flat = {name: batch.pop(name) for name in (self.field, "label", "index", "class")}
-        fields = {name: tf.reshape(value, [-1, places, *value.shape[1:]]) for name, value in flat.items()}
-        fields["valid"] = valid = (fields["label"] >= 0) & (fields["index"] >= 0)
-        for name in ("label", "index", "class"):
-            fields[name] = tf.where(valid, fields[name], tf.constant(-1, tf.int64))
-        if self.episode.varies:
-            used = tf.reshape(valid, [*valid.shape, *[1] * (fields[self.field].shape.rank - 2)])
-            fields[self.field] = tf.where(used, fields[self.field], 0.0)
-        del batch["is_query"]
-        halves = {"support": slice(support), "query": slice(support, None)}
-        return batch | {
-            f"{half}_{name}": value[:, part] for half, part in halves.items() for name, value in fields.items()
-        }
+        return batch | {self.field: self.scaled(batch[self.field])}
 
     def pair(self, batch: Batch) -> tuple[Any, tf.Tensor]:
         """For episodes, the inputs are a dict of the support set, its labels, and the queries."""
@@ -332,9 +352,7 @@ class Episodic(DataModule):
             return pictures.enlarged(self.draw_one(example[self.field]))
         rows = []
         for way in range(min(example["support_label"].max() + 1, 10)):
-            halves = [
-                example[f"{half}_{self.field}"][example[f"{half}_label"] == way][:5] for half in ("support", "query")
-            ]
+            halves = [example[f"{half}_{self.field}"][example[f"{half}_label"] == way][:5] for half in _HALVES]
             support, query = (
                 pictures.beside(*(pictures.enlarged(self.draw_one(v), 64) for v in half)) for half in halves
             )
@@ -343,6 +361,6 @@ class Episodic(DataModule):
 
     def caption(self, example: Batch) -> str:
         if self.episode:
-            sizes = [example[f"{half}_valid"].sum() for half in ("support", "query")]
+            sizes = [example[f"{half}_valid"].sum() for half in _HALVES]
             return f"{example['support_label'].max() + 1} ways: {sizes[0]} support | {sizes[1]} query"
         return class_caption(self.class_names, example["label"])

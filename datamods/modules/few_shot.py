@@ -6,10 +6,10 @@ import numpy as np
 import tensorflow as tf
 
 from datamods import pictures
-from datamods.augment import Canvas, Cutmix, Field, Frame, Mixup, Noise, Op, picture_ops
+from datamods.augment import Canvas, Cutmix, Field, Frame, Mixup, Noise, picture_ops
 from datamods.demo.pictures import write_glyphs
 from datamods.modules.episodic import Episodic
-from datamods.pipeline.module import Border, to_range
+from datamods.pipeline.module import Border, Ops, to_range
 from datamods.settings import Size, ValueRange
 from datamods.sources.few_shot import LabelledSource, image_source
 
@@ -27,9 +27,7 @@ class FewShot(Episodic):
     """of image"""
     border: Border = "reflect"
     """what geometric ops show past the edge; constant is grey"""
-    augment: dict[str, Op | None] | None = picture_ops(
-        noise=Noise(p=0, std=0.1, clip=False), mixup=Mixup(p=0), cutmix=Cutmix(p=0)
-    )
+    augment: Ops = picture_ops(noise=Noise(p=0, std=0.1, clip=False), mixup=Mixup(p=0), cutmix=Cutmix(p=0))
 
     def source(self, path: str) -> LabelledSource:
         return image_source(path, self.size, "antialias" if self.antialias else "corners")

@@ -36,7 +36,7 @@ from datamods.formats.files import absolute, with_suffix
 from datamods.formats.head_boxes import read_head_sizes
 from datamods.formats.skeletons import Skeleton, load_skeleton, words
 from datamods.pipeline.feed import Batch
-from datamods.pipeline.module import Border, DataModule, Picks, to_range
+from datamods.pipeline.module import Border, DataModule, Ops, Picks, to_range
 from datamods.pipeline.source import Source
 from datamods.pipeline.splits import Split
 from datamods.pipeline.table import Examples
@@ -65,9 +65,9 @@ class Pose(DataModule):
     """[height, width] of heatmaps; null is a quarter of size"""
     sigma: Positive = 2.0
     """spread of each joint's peak, in heatmap pixels"""
-    padding: float = Limits(1.25, ge=0.5, le=10)
+    padding: float = Limits(default=1.25, ge=0.5, le=10)
     """the frame is the person's box and joints, widened to the frame's shape, times this"""
-    context: float = Limits(1.3, ge=0, le=4)
+    context: float = Limits(default=1.3, ge=0, le=4)
     """how much photo is kept for rotating and zooming out, in diagonals of the frame"""
     original: bool = False
     """true adds original: the crop before geometry"""
@@ -75,7 +75,7 @@ class Pose(DataModule):
     """of image; Convolutional Pose Machines' weights expect [-0.5, 0.496]"""
     border: Border = "constant"
     """what shows past the edge of the photo; constant is grey"""
-    augment: dict[str, Op | None] | None = picture_ops(
+    augment: Ops = picture_ops(
         crop=CropOrPad(fraction=0.05),
         rotate=Rotate(degrees=30),
         flip=Flip(),
@@ -118,7 +118,7 @@ class Pose(DataModule):
     def frame(self) -> tuple[int, int]:
         """Height and width of `image`."""
         first: Any = (self.tables or [self.split("train").table])[0].source
-        return self.size or first.size or first.shape[:2]  # type: ignore[no-any-return]
+        return self.size or first.size or first.shape[:2]
 
     @property
     def map_size(self) -> tuple[int, int]:
@@ -136,7 +136,8 @@ class Pose(DataModule):
         for source in sources:
             if source.joints != len(ours):
                 raise DataError(
-                    f"{source.where(0)}: it has {source.joints} joints, but the skeleton has {len(ours)}. Check data.skeleton."
+                    f"{source.where(0)}: it has {source.joints} joints, but the skeleton has {len(ours)}. "
+                    "Check data.skeleton."
                 )
             theirs = [words(name) for name in source.skeleton.names] if source.skeleton else ours
             if theirs != ours and (set(theirs) == set(ours) or not self.skeleton):

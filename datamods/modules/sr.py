@@ -9,13 +9,13 @@ import numpy as np
 import tensorflow as tf
 
 from datamods import pictures
-from datamods.augment import Canvas, Field, Flip, FlipVertical, Frame, GeometricOp, Op, Rot90, picture_ops
+from datamods.augment import Canvas, Field, Flip, FlipVertical, Frame, GeometricOp, Rot90, picture_ops
 from datamods.augment.resample import reduce_bicubic
 from datamods.demo.pictures import write_textures
 from datamods.errors import ConfigError, DataError
 from datamods.formats.images import covering, resize
 from datamods.pipeline.feed import Batch
-from datamods.pipeline.module import Border, DataModule, Picks, to_range
+from datamods.pipeline.module import Border, DataModule, Ops, Picks, to_range
 from datamods.pipeline.splits import Split
 from datamods.pipeline.table import Examples
 from datamods.settings import Count, Location, Side, ValueRange
@@ -46,7 +46,7 @@ class SuperResolution(DataModule):
     """of high"""
     border: Border = "reflect"
     """what geometric ops show past the edge of an image; constant is grey"""
-    augment: dict[str, Op | None] | None = picture_ops(rot90=Rot90(), flip=Flip(), flip_vertical=FlipVertical())
+    augment: Ops = picture_ops(rot90=Rot90(), flip=Flip(), flip_vertical=FlipVertical())
     """training only; null turns all off. blur, noise, jpeg and erase spoil low and leave high alone"""
 
     def model_post_init(self, _: object) -> None:

@@ -94,7 +94,7 @@ class Cache(Settings):
             lock.release()
 
     def made_once(self, kind: str, key: Any, name: str, make: Callable[[Path], object]) -> Path:
-        """Returns a file or folder of ours, such as demo data, which `make` writes at the given path if it is absent."""
+        """Returns a file or folder of ours, such as demo data. If it is absent, `make` writes it first."""
         path = self.root / f"{kind}-{fingerprint.digest(key)}" / name
         try:
             if not path.exists():
@@ -262,7 +262,7 @@ class _Entry:
                 if (size := writer.size + _size(outcomes)) > room:
                     raise self._no_room(size / share, f"there is room for {readable_size(room)}")
                 self._append(writer, indices, outcomes)
-                bar.total = max(bar.total, writer.size)
+                bar.total = max(needed, writer.size)
                 bar.update(writer.size - bar.n)
                 if time.monotonic() - committed > _COMMIT_SECONDS:
                     writer.commit()

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import logging
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -28,6 +28,7 @@ from datamods.settings import Count, Location, Settings
 
 log = logging.getLogger(__name__)
 
+Ops = Mapping[str, Op | None] | None
 Border = Literal["reflect", "constant"]
 
 
@@ -61,19 +62,19 @@ class DataModule(Settings):
     """separate validation data"""
     test_path: Location | None = None
     """separate test data, scored once when training ends"""
-    val_fraction: float = Field(0.1, ge=0, lt=1)
+    val_fraction: float = Field(default=0.1, ge=0, lt=1)
     """share of path that is held out if nothing else gives validation data; the same for every seed"""
     limit: Count | None = None
     """use only this many examples of path"""
     batch_size: Count = 32
     """global: divided among replicas, so adding devices does not change it"""
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     """decides the order and the augmentation, never the splits"""
     skip_bad: bool = False
     """list and leave out damaged examples, in place of stopping at the first"""
     cache: Cache = Cache()
     """decoded examples on disk; batches are the same with it and without it"""
-    augment: dict[str, Op | None] | None = picture_ops()
+    augment: Ops = picture_ops()
     """training only; null turns all off. Geometry, colour, pixel ops, mixing; top to bottom within each"""
 
     whole_eval_images: ClassVar[bool] = False  # Whether evaluation examples differ in size, and so come singly.
@@ -201,7 +202,8 @@ class DataModule(Settings):
         """Opens the data and checks the settings against it, so that errors come now and not at the first batch."""
         for name in self.splits:
             self.eval_picks(name, np.arange(1))
-        self._augmenter(training=True, augmented=True)
+        for part in ("support", "query") if self.episodic else ("both",):
+            self.augmenter(True, True, part)
         return self
 
     # Which examples come when.
@@ -239,11 +241,11 @@ class DataModule(Settings):
     def _memo(self) -> dict[Any, Any]:
         return {}
 
-    def _augmenter(self, training: bool, augmented: bool) -> Augmenter:
-        if (key := ("augmenter", training, augmented)) not in self._memo:
-            self._memo[key] = Augmenter(self.ops() if augmented else {}, self.canvas(training))
-        augmenter: Augmenter = self._memo[key]
-        return augmenter
+    def augmenter(self, training: bool, augmented: bool, part: str = "both") -> Augmenter:
+        if (key := (training, augmented, part)) not in self._memo:
+            ops = {name: op for name, op in self.ops().items() if augmented and op.part in ("both", part)}
+            self._memo[key] = Augmenter(ops, self.canvas(training))
+        return self._memo[key]
 
     def ops(self) -> dict[str, Op]:
         """Returns the ops that are switched on."""
@@ -256,12 +258,13 @@ class DataModule(Settings):
     def episodic(self) -> bool:
         return False
 
-    def _compact(self, split: str, picks: Picks, augmented: bool) -> Batch:
-        augmenter = self._augmenter(picks.draws is not None, augmented)
+    def compact(self, split: str, picks: Picks, augmented: bool) -> Batch:
+        """Does the host's work: reads the examples and draws the ops' parameters."""
+        augmenter = self.augmenter(picks.draws is not None, augmented)
 
         def planned(picks: Picks) -> Batch:
             examples = {"index": picks.index, **picks.fields, **self.read(self.split(split), picks)}
-            return augmenter.plan(examples, picks.draws, picks.fields.get("is_query"))
+            return augmenter.plan(examples, picks.draws)
 
         if not augmenter.mixes:
             return planned(picks)
@@ -270,14 +273,14 @@ class DataModule(Settings):
         partners = Picks(index[draws.integers(0, len(index) - 1)], draws.named("draws"))
         return augmenter.plan_mixing(planned(picks), planned(partners), picks.draws)
 
-    def finisher(self, training: bool, augmented: bool | None = None) -> Callable[[Batch], Batch]:
+    def process(self, training: bool, augmented: bool, compact: Batch) -> Batch:
+        return self.finish(self.augmenter(training, augmented).apply(compact))
+
+    def finisher(self, training: bool, augmented: bool = True) -> Callable[[Batch], Batch]:
         """Returns the compiled function from a compact batch to a finished one, for the host or an accelerator."""
-        augmenter = self._augmenter(training, training if augmented is None else augmented)
-        if augmenter not in self._memo:
-            work = functools.partial(_finished, self.finish, augmenter)
-            self._memo[augmenter] = tf.function(work, jit_compile=True, autograph=False)
-        function: Callable[[Batch], Batch] = self._memo[augmenter]
-        return function
+        if (key := (training, training and augmented)) not in self._memo:
+            self._memo[key] = tf.function(functools.partial(self.process, *key), jit_compile=True, autograph=False)
+        return self._memo[key]
 
     def needs_finishing(self, training: bool) -> bool:
         """False when compact batches are already finished ones, which saves a copy."""
@@ -286,7 +289,7 @@ class DataModule(Settings):
     def _feed(
         self, read: Callable[[np.ndarray], Batch], training: bool, compact: bool, **layout: Any
     ) -> tf.data.Dataset:
-        augmenter, alone = self._augmenter(training, training), self.whole_eval_images and not training
+        augmenter, alone = self.augmenter(training, training), self.whole_eval_images and not training
         ragged = self.split(next(iter(self.splits))).table.source.ragged
         loose = [prefix + name for name in augmenter.pictures for prefix in ("", PARTNER)]
         varies = alone or (ragged and not augmenter.mirrors_only)
@@ -311,7 +314,7 @@ class DataModule(Settings):
             raise ConfigError(f"start_step={start_step} should be 0 or more.")
         share = Share.of(context)
         return self._feed(
-            lambda positions: self._compact("train", self.train_picks(positions), augmented=True),
+            lambda positions: self.compact("train", self.train_picks(positions), augmented=True),
             True,
             compact,
             size=share.divide(self.global_batch),
@@ -330,12 +333,14 @@ class DataModule(Settings):
         size = 1 if self.whole_eval_images else -(-self.global_batch // share.total)
 
         def read(positions: np.ndarray) -> Batch:
-            batch = self._compact(split, self.eval_picks(split, np.minimum(positions, count - 1)), augmented=False)
-            valid = positions < count
-            index = np.where(valid.repeat(len(batch["index"]) // len(valid)), batch["index"], -1)
-            return {**batch, "index": index, "valid": valid}
+            picks, valid = self.eval_picks(split, np.minimum(positions, count - 1)), positions < count
+            return self.padded(self.compact(split, picks, augmented=False), valid)
 
         return self._feed(read, False, compact, size=size, share=share, steps=range(-(-count // (size * share.total))))
+
+    def padded(self, batch: Batch, valid: np.ndarray) -> Batch:
+        """Marks the rows that only fill up an evaluation batch."""
+        return batch | {"index": np.where(valid, batch["index"], -1), "valid": valid}
 
     def train_pairs(self, start_step: int = 0) -> tf.data.Dataset:
         """`train_dataset` as (inputs, targets), for Keras' `fit` with `steps_per_epoch`."""
@@ -354,12 +359,8 @@ class DataModule(Settings):
         picks = self.train_picks(positions)
         if redraw and picks.draws is not None:
             picks = dataclasses.replace(picks, draws=picks.draws.named(f"redraw {redraw}"))
-        batch = self.finisher(True, augmented)(self._compact("train", picks, augmented))
+        batch = self.finisher(True, augmented)(self.compact("train", picks, augmented))
         return {name: value.numpy() for name, value in batch.items()}
-
-
-def _finished(finish: Callable[[Batch], Batch], augmenter: Augmenter, batch: Batch) -> Batch:
-    return finish(augmenter.apply(batch))
 
 
 def divided(everything: Split) -> dict[str, Split]:

@@ -14,6 +14,7 @@ import json
 import math
 import mmap
 import os
+import resource
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -26,6 +27,7 @@ from datamods.pipeline.source import Example, Source
 from datamods.pipeline.table import Examples, Table
 
 STATE = "entry.json"
+_COLD_READS = 32  # After one read has had to wait for the disk, this many ask for their pages first.
 
 
 def read_state(folder: Path) -> dict[str, Any]:
@@ -82,10 +84,13 @@ class Column:
     def __init__(self, folder: Path, state: dict[str, Any], name: str) -> None:
         number = list(state["fields"]).index(name)
         dtype, self.shape = state["fields"][name]
-        self.values = _map(folder, state, f"field-{number}.bin", dtype)
+        self._pages, self._cold_reads = _map(folder, state, f"field-{number}.bin"), 0
+        self.values = np.frombuffer(self._pages, dtype)
         self.ragged = -1 in self.shape
         if self.ragged:
-            self.shapes = _map(folder, state, f"field-{number}.shapes", np.int64).reshape(-1, len(self.shape))
+            self.shapes = np.frombuffer(_map(folder, state, f"field-{number}.shapes"), np.int64).reshape(
+                -1, len(self.shape)
+            )
             self.starts = np.append(0, np.cumsum(self.shapes.prod(axis=1)))
         else:
             self.values = self.values.reshape(state["sizes"]["index.bin"] // 8, *self.shape)
@@ -94,15 +99,31 @@ class Column:
         if self.ragged:
             places = zip(self.starts[rows].tolist(), self.shapes[rows].tolist())
             return [self.values[start : start + math.prod(shape)].reshape(shape) for start, shape in places]
-        out = aligned_empty((len(rows), *self.shape), self.values.dtype)
-        return self.values.take(rows, axis=0, out=out, mode="clip")  # The default mode would copy twice.
+        if self._cold_reads > 0:
+            self._cold_reads -= 1
+            self._request(rows)
+        out, faults = aligned_empty((len(rows), *self.shape), self.values.dtype), _disk_faults()
+        self.values.take(rows, axis=0, out=out, mode="clip")  # The default mode would copy twice.
+        if _disk_faults() > faults + 2:
+            self._cold_reads = _COLD_READS
+        return out
+
+    def _request(self, rows: np.ndarray) -> None:
+        """Asks the disk for all the rows at once. Page faults would fetch them one by one, each with its neighbours."""
+        size = self.values[0].nbytes
+        for start in (np.sort(rows) * size).tolist() if isinstance(self._pages, mmap.mmap) else ():
+            self._pages.madvise(mmap.MADV_WILLNEED, start - start % mmap.PAGESIZE, size + start % mmap.PAGESIZE)
 
 
-def _map(folder: Path, state: dict[str, Any], name: str, dtype: Any) -> np.ndarray:
+def _disk_faults() -> int:
+    return resource.getrusage(getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)).ru_majflt
+
+
+def _map(folder: Path, state: dict[str, Any], name: str) -> Any:
     if not state["sizes"][name]:
-        return np.empty(0, dtype)
+        return b""
     with open(folder / name, "rb") as file:
-        return np.frombuffer(mmap.mmap(file.fileno(), state["sizes"][name], access=mmap.ACCESS_READ), dtype)
+        return mmap.mmap(file.fileno(), state["sizes"][name], access=mmap.ACCESS_READ)
 
 
 class CachedTable(Table):
@@ -111,7 +132,7 @@ class CachedTable(Table):
     def __init__(self, source: Source, folder: Path, state: dict[str, Any]) -> None:
         with np.load(folder / "catalog.npz", allow_pickle=False) as catalog:
             source.catalog = dict(catalog)
-        index = np.array(_map(folder, state, "index.bin", np.int64))
+        index = np.frombuffer(_map(folder, state, "index.bin"), np.int64).copy()
         super().__init__(source, index, {int(position): error for position, error in state["bad"].items()})
         self._columns = {name: Column(folder, state, name) for name in state["fields"] if name != "catalog"}
         self._dense = index[-1] == len(index) - 1

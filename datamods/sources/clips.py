@@ -179,7 +179,8 @@ def _from_list(path: str, video_dir: str | None, **settings: Any) -> VideoSource
     for index, name in enumerate(names):
         if videos[name] == [name] and not os.path.isfile(name):
             source.faults[index] = DataError(
-                f"{path}, line {rows[index].line}: {name} is missing. Set data.video_dir to the folder that holds the videos."
+                f"{path}, line {rows[index].line}: {name} is missing. "
+                "Set data.video_dir to the folder that holds the videos."
             )
     return source
 

@@ -52,7 +52,8 @@ class _Records(RecordSource):
         ]
         if absent := [file for file in files if not os.path.exists(file)]:
             raise DataError(
-                f"{spec_file} names {len(files)} class files, but {len(absent)} are missing; the first is {absent[0]}. Copy the whole folder."
+                f"{spec_file} names {len(files)} class files, but {len(absent)} are missing; "
+                f"the first is {absent[0]}. Copy the whole folder."
             )
         super().__init__(path, files, [spec_file], **settings)
 
@@ -118,9 +119,9 @@ class ImageFolderSource(Source):
 
     @property
     def spec(self) -> meta.Spec:
-        names, families = self.folders.names, {}
+        names, families = self.folders.names, dict[str, list[int]]()
         for label, name in enumerate(names):
-            families[os.path.dirname(name)] = [*families.get(os.path.dirname(name), []), label]
+            families.setdefault(os.path.dirname(name), []).append(label)
         places = sorted(set(zip(self.folders.labels, self.folders.splits or ())))
         # Folders that put one class in two splits divide its examples, and define no split of classes.
         splits = [split for _, split in places] if len(places) == len(names) else None

@@ -56,7 +56,7 @@ class ImagePairSource(Source):
 
     def __init__(self, path: str, low_path: str | None, scale: int) -> None:
         root, self.highs = find_images(path)
-        self.low_path, self.scale, spare = low_path, scale, []
+        self.low_path, self.scale, spare = low_path, scale, list[str]()
         if low_path:
             below = set(find_images(low_path)[1])
             self.highs = [file for file in self.highs if file not in below]  # `low_path` may lie inside `path`.

@@ -20,9 +20,9 @@ class SceneSource(RecordSource):
         self, path: str, layout: Layout, window: tuple[int, ...] | None, size: tuple[int, int] | None, argmax: bool
     ) -> None:
         settings = {"dataset": layout.dataset, "variant": layout.variant, "window": window, "size": size}
-        super().__init__(path, find_records(path), argmax=argmax, **settings)
+        super().__init__(path, find_records(path), [], argmax=argmax, **settings)
         self.layout, self.window, self.size, self.argmax = layout, window, size, argmax
-        self._bits = (1 << np.arange(layout.entities)).astype(np.int8 if layout.entities < 8 else np.int16)
+        self._bits: np.ndarray = (1 << np.arange(layout.entities)).astype(np.int8 if layout.entities < 8 else np.int16)
 
     def _pack(self, mask: np.ndarray) -> np.ndarray:
         if self.argmax:
@@ -47,5 +47,7 @@ class SceneSource(RecordSource):
         scene["mask"] = resize(scene["mask"][..., top:bottom, left:right, :], size, "nearest")
         if "pixel_coords" in scene:
             moved = (scene["pixel_coords"] - [left, top, 0]) * [size[1] / (right - left), size[0] / (bottom - top), 1]
-            scene["pixel_coords"] = np.where(scene["pixel_coords"].any(axis=1)[:, None], moved, 0).astype(np.float32)
+            scene["pixel_coords"] = np.where(scene["pixel_coords"].any(axis=1, keepdims=True), moved, 0).astype(
+                np.float32
+            )
         return scene

@@ -32,7 +32,7 @@ class Spec:
 class Task(ABC):
     """Joins a datamodule's batches to any network that fits `spec`."""
 
-    data: ClassVar[type[DataModule]] = DataModule  # The datamodules that it suits.
+    data: ClassVar[type] = DataModule  # The datamodules that it suits.
     objective = "loss"  # The metric that picks the best checkpoint and that sweeps optimise.
     supervised = True
 

@@ -25,14 +25,14 @@ _NOT_IN_PCKH = ("pelvis", "thorax")
 
 
 def _errors(rows: Rows) -> np.ndarray:
-    return np.hypot(*np.moveaxis(rows["predicted"].astype(np.float64) - rows["source_keypoints"], -1, 0))  # type: ignore[no-any-return]
+    return np.hypot(*np.moveaxis(rows["predicted"].astype(np.float64) - rows["source_keypoints"], -1, 0))
 
 
 def oks(rows: Rows, sigmas: list[float]) -> np.ndarray:
     """Returns the object keypoint similarity of each person who has a joint that counts."""
     similarity = np.exp(-(_errors(rows) ** 2) / (2 * rows["area"][:, None] * (2 * np.array(sigmas)) ** 2 + 1e-12))
     counts = rows["scored"].sum(axis=1)
-    return (similarity * rows["scored"]).sum(axis=1)[counts > 0] / counts[counts > 0]  # type: ignore[no-any-return]
+    return (similarity * rows["scored"]).sum(axis=1)[counts > 0] / counts[counts > 0]
 
 
 def coco_results(rows: Rows) -> list[dict[str, Any]]:

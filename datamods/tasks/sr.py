@@ -82,9 +82,10 @@ class Upscaling(Task):
         for index in rows["index"][np.isnan(rows["bicubic_ssim"])][:1]:
             side = 2 * self.module.scale + _WINDOW
             raise DataError(
-                f"{self.module.split(split).table.source.where(index)} is under {side} pixels, too small to score. Remove it."
+                f"{self.module.split(split).table.source.where(index)} is under {side} pixels, "
+                "too small to score. Remove it."
             )
         return super().summarise(split, rows)
 
     def draw(self, example: Batch, output: np.ndarray) -> np.ndarray:
-        return self.module.draw(example, between=output)  # type: ignore[no-any-return]
+        return self.module.draw(example, between=output)

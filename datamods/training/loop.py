@@ -49,7 +49,7 @@ class Loop:
         self._variables = {"model": stepper.model.variables, "optimizer": stepper.optimizer.variables}
         self.state = self.checkpoints.restore(**self._variables) or {"step": 0, "best": None, "scores": []}
         self.seconds = {"training": 0.0, "waiting": 0.0}
-        self._signal, self._non_finite, self._losses = 0, 0, list[tf.Tensor]()
+        self._signal, self._non_finite, self._measures = 0, 0, list[tf.Tensor]()
         self._latest: tuple[int, Any] | None = None  # The last validation: its step and its rows.
         if self.step > self.last_step:
             raise ConfigError(
@@ -107,32 +107,31 @@ class Loop:
 
     def _train(self, bar: Any) -> bool:
         """Returns whether a signal ended it."""
-        options, batches, first = self.options, self.stepper.batches(self.step), self.step
-        begun, waited = time.perf_counter(), 0.0
+        if self.step == self.last_step:
+            return False
+        options, update, first, begun = self.options, self.stepper.updater(self.step), self.step, time.perf_counter()
         with contextlib.ExitStack() as profiler:
             while self.step < self.last_step and not self.out_of_patience:
                 if self._told_to_stop():
                     return True
                 self._profile(profiler)
-                asked = time.perf_counter()
-                fed = [next(batches) for _ in range(options.accumulate)]
-                waited += time.perf_counter() - asked
-                self._losses.append(self.stepper.update(fed))
+                measures, fed = update()
+                self._measures.append(measures)
                 step = self.state["step"] = self.step + 1
                 bar.update()
                 validate, save = step % options.eval_every == 0, step % options.checkpoint_every == 0
                 draw = validate or step in (1, self.last_step)
                 if not (draw or save or step % options.log_every == 0 or step == first + 1):
                     continue
-                loss = self._log(begun, waited, warm=step > first + 1)
+                loss = self._log(begun, warm=step > first + 1)
                 bar.set_postfix_str(f"loss {loss:.4g}", refresh=False)
                 if draw and self.chief and options.pictures:
-                    self._draw(fed[0])
+                    self._draw(fed)
                 if validate and "val" in self.module.splits:
                     self.state["scores"].append(self.validate())
                 if save:
                     self._save()
-                begun, waited = time.perf_counter(), 0.0
+                begun = time.perf_counter()
         return False
 
     def _profile(self, profiler: contextlib.ExitStack) -> None:
@@ -142,10 +141,10 @@ class Loop:
             if self.step == self.options.profile[1]:
                 profiler.close()
 
-    def _log(self, begun: float, waited: float, warm: bool) -> float:
+    def _log(self, begun: float, warm: bool) -> float:
         """Fetches the losses since the last call, which is the only time that the loop waits for the device."""
-        losses, self._losses = [float(loss.numpy()) for loss in self._losses], []
-        seconds = time.perf_counter() - begun
+        losses, waits = np.array([measures.numpy() for measures in self._measures]).T
+        seconds, waited, self._measures = time.perf_counter() - begun, float(waits.sum()), []
         for step, loss in enumerate(losses, self.step - len(losses) + 1):
             self._non_finite = 0 if math.isfinite(loss) else self._non_finite + 1
             if self._non_finite >= self.options.nan_patience:
@@ -222,7 +221,7 @@ class Loop:
     def _draw(self, fed: Any) -> None:
         """Draws the first examples of the very batch that the last update took, beside the same ones unaugmented."""
         strategy, module = self.stepper.strategy, self.module
-        batch = self.stepper.finished(strategy.experimental_local_results(fed)[0], training=True)
+        batch = self.stepper.finished(fed, training=True)
         size = module.global_batch // strategy.num_replicas_in_sync
         count = 1 if module.episodic else min(self.options.pictures, size)
         examples, outputs = _rows(batch, count), _rows(self._predict(batch), count)

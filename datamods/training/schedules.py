@@ -14,7 +14,8 @@ def warmup_cosine(
     """
     if not peak >= 0 or warmup < 0 or not 0 <= final <= 1 or (length is not None and length <= warmup):
         raise ConfigError(
-            "The learning rate and schedule.warmup should be 0 or more, schedule.length above the warm-up, and schedule.final 0 to 1."
+            "The learning rate and schedule.warmup should be 0 or more, "
+            "schedule.length above the warm-up, and schedule.final 0 to 1."
         )
     decay = {"decay_steps": length - warmup, "alpha": final} if length else {"decay_steps": 1, "alpha": 1.0}
     return keras.optimizers.schedules.CosineDecay(

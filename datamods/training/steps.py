@@ -1,6 +1,5 @@
 """The compiled training and evaluation steps, for any strategy."""
 
-import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -22,21 +21,38 @@ class Scorer:
         self.strategy, self.task, self.model, self.options = strategy, task, model, options
         self.module = task.module
         self.on_device = options.augment_on == "device" or (options.augment_on == "auto" and has_gpu())
-        self._prepared: dict[str, Any] = {}
+        ids = strategy.experimental_distribute_values_from_function(lambda place: place.replica_id_in_sync_group)
+        own, total = strategy.experimental_local_results(ids), strategy.num_replicas_in_sync
+        self.context = tf.distribute.InputContext(total // len(own), int(own[0]) // len(own), total)
+        self._steps: dict[str, Any] = {}
         self._columns: dict[str, tf.TensorSpec] = {}
 
+    def _fetch(self, batches: Iterator[Batch]) -> list[Batch]:
+        """Takes one batch for each of this process's replicas.
+
+        tf.distribute's own iterators are not used: they crash the process if dropped while a batch is being read.
+        """
+        return [next(batches) for _ in self.strategy.extended.worker_devices]
+
+    def _spread(self, own: list[Batch]) -> Any:
+        distribute = self.strategy.experimental_distribute_values_from_function
+        return distribute(lambda place: own[place.replica_id_in_sync_group % len(own)])
+
     def finished(self, batch: Batch, training: bool) -> Batch:
-        return self.module.finisher(training)(batch) if self.on_device else batch  # type: ignore[no-any-return]
+        return self.module.finisher(training)(batch) if self.on_device else batch
 
     def _score(self, batch: Batch) -> tf.Tensor:
         """Packs the results into one float64 matrix, which holds them all exactly and takes one collective."""
         batch = self.finished(batch, training=False)
         outputs = self.task.predict(self.model, batch, training=False)
-        rows = {name: batch[name] for name in ("index", "valid") if name in batch}
+        rows: Batch = {name: batch[name] for name in ("index", "valid") if name in batch}
         rows |= {"loss": self.task.loss(batch, outputs)} | self.task.score(batch, outputs)
         self._columns = {name: tf.TensorSpec.from_tensor(value) for name, value in rows.items()}
         size = batch["valid"].shape[0]
         return tf.concat([tf.reshape(tf.cast(value, tf.float64), [size, -1]) for value in rows.values()], axis=1)
+
+    def _score_next(self, batches: Iterator[Batch]) -> tf.Tensor:
+        return self.strategy.gather(self.strategy.run(self._score, (self._spread(self._fetch(batches)),)), axis=0)
 
     def _unpacked(self, matrix: np.ndarray) -> Rows:
         ends = np.cumsum([spec.shape[1:].num_elements() for spec in self._columns.values()])
@@ -45,20 +61,13 @@ class Scorer:
 
     def rows(self, split: str, progress: bool = True) -> Rows:
         """Returns the task's results for every example of a split, once each, on every worker."""
-        if split not in self._prepared:
-            # Were the dataset finite, tf.distribute would allow for a short batch and forget the static shapes.
-            dataset = self.strategy.distribute_datasets_from_function(
-                lambda context: self.module.eval_dataset(split, context, self.on_device).repeat()
-            )
-            step = tf.function(
-                lambda batch: self.strategy.gather(self.strategy.run(self._score, (batch,)), axis=0), autograph=False
-            )
-            self._prepared[split] = dataset, step.get_concrete_function(dataset.element_spec)
-        dataset, step = self._prepared[split]
-        batches, parts, left = iter(dataset), [], self.module.count(split)
+        batches = iter(self.module.eval_dataset(split, self.context, self.on_device))
+        if split not in self._steps:
+            self._steps[split] = tf.function(self._score_next, autograph=False).get_concrete_function(batches)
+        step, parts, left = self._steps[split], [], self.module.count(split)
         with tqdm(desc=f"Scoring {split}", total=left, leave=False, disable=None if progress else True) as bar:
             while left > 0:
-                rows = self._unpacked(step(next(batches)).numpy())
+                rows = self._unpacked(step(batches).numpy())
                 valid = rows.pop("valid")
                 parts.append({name: value[valid] for name, value in rows.items()})
                 left -= len(valid)
@@ -76,14 +85,6 @@ class Stepper(Scorer):
         self.optimizer = optimizer
         self._gradients = (
             tf.function(self._backward, jit_compile=True, autograph=False) if options.xla else self._backward
-        )
-
-    def batches(self, step: int) -> Iterator[Any]:
-        start = step * self.options.accumulate
-        return iter(
-            self.strategy.distribute_datasets_from_function(
-                lambda context: self.module.train_dataset(start, context, self.on_device)
-            )
         )
 
     def _backward(self, batch: Batch) -> tuple[tf.Tensor, list[tf.Tensor]]:
@@ -114,14 +115,21 @@ class Stepper(Scorer):
         self.optimizer.apply(gradients, self.model.trainable_variables)
         return loss
 
-    @functools.cached_property
-    def update(self) -> Callable[[list[Any]], tf.Tensor]:
-        """Takes `accumulate` elements of `batches`, makes one update, and returns the loss."""
-        return tf.function(  # type: ignore[no-any-return]
-            lambda batches: self.strategy.reduce("SUM", self.strategy.run(self._update, (batches,)), axis=None),
-            autograph=False,
-            reduce_retracing=True,
-        )
+    def _step(self, batches: Iterator[Any]) -> tuple[tf.Tensor, Any]:
+        with tf.control_dependencies([asked := tf.timestamp()]):
+            fed = [self._fetch(batches) for _ in range(self.options.accumulate)]
+        with tf.control_dependencies(tf.nest.flatten(fed)):
+            waited = tf.timestamp() - asked
+        loss = self.strategy.reduce("SUM", self.strategy.run(self._update, (list(map(self._spread, fed)),)), axis=None)
+        return tf.stack([tf.cast(loss, tf.float64), waited]), fed[0][0]
+
+    def updater(self, step: int) -> Callable[[], tuple[tf.Tensor, Batch]]:
+        """Returns a function that makes the next update from `step` on.
+
+        It gives [the loss, the seconds spent waiting for data], and the first batch that this process was fed.
+        """
+        batches = iter(self.module.train_dataset(step * self.options.accumulate, self.context, self.on_device))
+        return tf.function(lambda: self._step(batches), autograph=False).get_concrete_function()
 
     def anyone(self, flag: bool) -> bool:
         """Returns whether any worker passed True. All must call it at the same step."""

@@ -58,7 +58,7 @@ def test_the_wheel_ships_its_configs_under_one_top_level_name_and_trains(install
 
 
 def test_the_example_plugin_keeps_the_contract_and_gets_previews_sweeps_and_resume(installed):
-    for seed in range(12):
+    for seed in range(60):
         save(f"streets/images/{seed}.png", image := smooth(seed, 30, 40))
         save(f"streets/masks/{seed}.png", (image[..., 0] > 128).astype(np.uint8))
     settings = ["data=segmentation", "data.path=streets", "data.size=[16,16]", "data.val_fraction=0.25"]

@@ -100,7 +100,8 @@ def test_flip_pairs_follow_from_names_only_when_that_is_certain(names, pairs):
     [
         ("aircraft", [70, 15, 15], 10000), ("cu_birds", [140, 30, 30], 11788), ("dtd", [33, 7, 7], 5640),
         ("mscoco", [0, 40, 40], 860001), ("quickdraw", [241, 52, 52], 50426266), ("traffic_sign", [0, 0, 43], 39209),
-        ("vgg_flower", [71, 15, 16], 8189), ("omniglot", [883, 81, 659], 32460), ("ilsvrc_2012", [712, 158, 130], 1280764),
+        ("vgg_flower", [71, 15, 16], 8189),
+        ("omniglot", [883, 81, 659], 32460), ("ilsvrc_2012", [712, 158, 130], 1280764),
     ],
 )  # fmt: skip
 def test_all_nine_real_specs(shared, name, classes, images):

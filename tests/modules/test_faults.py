@@ -9,6 +9,7 @@ import pytest
 
 import datamods
 from datamods import DataError
+from tests.modules.test_few_shot import embedding, png
 from tests.support import (
     SMALL,
     everything,
@@ -23,7 +24,6 @@ from tests.support import (
     vectors,
     write_records,
 )
-from tests.modules.test_few_shot import embedding, png
 
 # For each datamodule that reads records: a sound record, and the settings that read it.
 RECORDS = {
@@ -173,7 +173,8 @@ def test_uncached_damage_is_one_message_and_skipping_is_counted(cli):
         "data.val_fraction=0",
     ]
     assert cli("train", *settings, "data.cache.enabled=false", code=1).err.splitlines() == [
-        f"Error: {Path('vectors.npz').absolute()}, row 7: the embedding holds NaN or infinity. Write it again, or remove it."
+        f"Error: {Path('vectors.npz').absolute()}, row 7: the embedding holds NaN or infinity. "
+        "Write it again, or remove it."
     ]
     assert "row 7" in cli("train", *settings, "data.skip_bad=true", "trainer.steps=1", "hydra.run.dir=run").out
     assert result("run")["skipped"] == 1 and set(result("run")["metrics"]) == {

@@ -272,7 +272,8 @@ def test_every_network_runs_in_16_bits_with_a_float32_loss(model):
 
 def test_a_loss_that_stays_non_finite_stops_the_run_and_keeps_the_last_good_checkpoint(cli):
     Path("rates.py").write_text(
-        "import keras\ndef sudden(**_):\n    return keras.optimizers.schedules.PiecewiseConstantDecay([4], [0.01, 3e38])\n"
+        "import keras\ndef sudden(**_):\n"
+        "    return keras.optimizers.schedules.PiecewiseConstantDecay([4], [0.01, 3e38])\n"
     )
     error = cli(
         "train", *PROBE, "schedule._target_=rates.sudden", "trainer.checkpoint_every=2", "hydra.run.dir=run", code=1
@@ -326,3 +327,27 @@ def test_a_run_folder_of_format_1_still_opens(cli):
     cli("eval", "run", "--out", "scored")
     assert result("scored")["metrics"] == pytest.approx(result("run")["metrics"])
     assert "Resuming at step 5 " in cli("train", "resume=run", "trainer.steps=6").out
+
+
+def test_time_spent_waiting_for_data_is_measured(cli, monkeypatch):
+    read = datamods.Embeddings.read
+    monkeypatch.setattr("datamods.pipeline.feed._STEPS_A_CALL", 1)
+    monkeypatch.setattr(datamods.Embeddings, "read", lambda *arguments: time.sleep(0.05) or read(*arguments))
+    cli("train", *PROBE, "trainer.steps=30", "trainer.pictures=0", "hydra.run.dir=run")
+    assert result("run")["data_wait_share"] > 0.3
+
+
+def test_a_program_may_end_while_a_slow_batch_is_being_read():
+    script = """
+import time, datamods
+
+class Slow(datamods.Embeddings):
+    def read(self, split, picks):
+        time.sleep(0.2)
+        return super().read(split, picks)
+
+batches = iter(Slow(path="vectors.npz", episode=None).train_dataset())
+next(batches)
+time.sleep(0.1)
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60).returncode == 0
