@@ -29,10 +29,11 @@ def _versus(case, work, ours, theirs):
 
 
 def shapes():
+    """Large examples stop at batch 128: 512 take 1 to 2.4 GB, and each pipeline holds several batches."""
     rows = []
     for name, work in WORKLOADS.items():
         peer = getattr(tuned, name)
-        for other in (work.replace(batch_size=size) for size in (1, 512)):
+        for other in (work.replace(batch_size=size) for size in (1, 128 if name in ("sr", "clips", "pose") else 512)):
             rows.append(_versus(f"batch {other.batch_size}", other, other.load().train_dataset(), peer(other)))
         if name in _ODD:
             rows.append(

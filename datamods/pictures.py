@@ -90,8 +90,8 @@ def with_heat(picture: np.ndarray, heat: np.ndarray) -> np.ndarray:
     return to_pixels(0.5 * picture * (1 - weight) + weight * [255, 200, 0], (0, 255))
 
 
-def film_strip(clip: np.ndarray, frames: int = 8) -> np.ndarray:
-    return beside(*clip[np.unique(np.linspace(0, len(clip) - 1, frames).round().astype(int))])
+def film_strip(clip: np.ndarray, frames: int = 6) -> np.ndarray:
+    return grid(list(clip[np.unique(np.linspace(0, len(clip) - 1, frames).round().astype(int))]))
 
 
 def encode(picture: np.ndarray, animation: str = "PNG") -> bytes:

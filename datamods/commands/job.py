@@ -164,7 +164,8 @@ def _train(config: Config, folder: Path, labels: dict[str, Any], saved: dict[str
             (folder / runs.RESULT).unlink(missing_ok=True)
             summaries.note("run", f"{about}\n\n{json.dumps(config, indent=2, ensure_ascii=False)}")
             summaries.settings(
-                labels | {"seed": config["seed"], "precision": precision, "demo_data": module.demo}, str(folder)
+                labels | {"seed": config["seed"], "precision": precision, "demo_data": module.demo},
+                "/".join(folder.parts[-3:]),
             )
         try:
             loop.run()

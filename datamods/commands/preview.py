@@ -39,5 +39,5 @@ def run(flags: argparse.Namespace) -> None:
     with whole(file) as partial:
         partial.write_bytes(pictures.encode(pictures.captioned(picture, "DEMO DATA") if module.demo else picture))
     with contextlib.closing(Summaries(folder / "tensorboard", module.demo)) as summaries:
-        summaries.picture("preview", picture, 0)
+        summaries.pictures("preview", [picture], 0)
     log.info("Wrote %s\nTo see it in TensorBoard:\n  %s", file, console.tensorboard_command(folder))

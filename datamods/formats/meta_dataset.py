@@ -45,6 +45,7 @@ class Spec:
 
 
 def _count(value: Any) -> int:
+    value = int(value) if isinstance(value, str) and value.isdecimal() else value
     if isinstance(value, bool) or not isinstance(value, int | float) or value != int(value) or value < 0:
         raise ValueError(f"{value!r} is not a count")
     return int(value)

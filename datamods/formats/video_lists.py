@@ -57,7 +57,11 @@ def _cells(path: str) -> list[tuple[int, list[str]]]:
 
 def _label_column(path: str, heads: list[str], rows: list[tuple[int, list[str]]], video: int) -> int | None:
     used = sorted({at for _, cells in rows for at, cell in enumerate(cells) if cell and at != video})
-    named = [at for at in used if at < len(heads) and _LABEL_HEADS.search(heads[at])]
+    named = [
+        at
+        for at, head in enumerate(heads)
+        if at != video and _LABEL_HEADS.search(head) and (at in used or head.lower() == "label")
+    ]
     exact = [at for at in named if _LABEL_HEADS.fullmatch(heads[at])]
     if len(columns := exact or named or used) > 1:
         raise DataError(

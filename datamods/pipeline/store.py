@@ -27,7 +27,7 @@ from datamods.pipeline.source import Example, Source
 from datamods.pipeline.table import Examples, Table
 
 STATE = "entry.json"
-_COLD_READS = 32  # After one read has had to wait for the disk, this many ask for their pages first.
+_READ_AROUND = 2**17  # The least that Linux reads for one page fault.
 
 
 def read_state(folder: Path) -> dict[str, Any]:
@@ -84,7 +84,11 @@ class Column:
     def __init__(self, folder: Path, state: dict[str, Any], name: str) -> None:
         number = list(state["fields"]).index(name)
         dtype, self.shape = state["fields"][name]
-        self._pages, self._cold_reads = _map(folder, state, f"field-{number}.bin"), 0
+        self._pages = _map(folder, state, f"field-{number}.bin")
+        # While a field fits in memory, the neighbours that each page fault brings along warm it up fastest. It does
+        # not fit if it is larger than memory, or once it has taken more faults than reading all of it would.
+        fits = len(self._pages) < os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+        self._faults = len(self._pages) // _READ_AROUND + 1000 if fits else -1
         self.values = np.frombuffer(self._pages, dtype)
         self.ragged = -1 in self.shape
         if self.ragged:
@@ -99,13 +103,11 @@ class Column:
         if self.ragged:
             places = zip(self.starts[rows].tolist(), self.shapes[rows].tolist())
             return [self.values[start : start + math.prod(shape)].reshape(shape) for start, shape in places]
-        if self._cold_reads > 0:
-            self._cold_reads -= 1
+        if self._faults < 0:
             self._request(rows)
         out, faults = aligned_empty((len(rows), *self.shape), self.values.dtype), _disk_faults()
         self.values.take(rows, axis=0, out=out, mode="clip")  # The default mode would copy twice.
-        if _disk_faults() > faults + 2:
-            self._cold_reads = _COLD_READS
+        self._faults -= _disk_faults() - faults
         return out
 
     def _request(self, rows: np.ndarray) -> None:

@@ -138,8 +138,10 @@ def _list_labels(path: str, rows: list[Row], index_file: str | None) -> Catalog:
         return _by_index([row.label for row in rows], index_file, where) if index_file else given
     if given and not ucf and not (index_file and all(folders)):
         return given
-    if not all(folders):
-        raise DataError(f"{where(folders.index(''))}: no label, and no class folder in the path. Add a label.")
+    if not all(folders) or (len(set(folders)) == 1 < len(rows) and not index_file and not ucf):
+        raise DataError(
+            f"{where(folders.index(min(folders)))}: no label, and no class folder in the path. Add a label."
+        )
     named = _by_index(folders, index_file, where) if index_file else label_columns(folders, where)
     if given and not index_file:  # The list's own numbers still give the order of the classes.
         classes = list(dict.fromkeys(folder for _, folder in sorted(zip(given["label"].tolist(), folders))))

@@ -1,6 +1,7 @@
 """Labels as people write them, and how the classes of one source map to those of another."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,22 +13,38 @@ from datamods.formats.meta_dataset import MAX_CLASSES
 from datamods.pipeline.source import Catalog
 from datamods.pipeline.splits import Split
 
-_NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?|nan|-?inf", re.IGNORECASE)
-_WHOLE = re.compile(r"\+?(\d{1,18})([.,]0*)?")
+_NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?(e[-+]?\d+)?|-?inf|nan|#?n/?a|null|none|[-?]", re.IGNORECASE)
+_CONTROLS = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\u200b\ufeff]")
+
+
+def _number(text: str) -> int:
+    """Reads 12, 12.0 and 1.2e1 alike. Returns -1 for anything that is not a whole number."""
+    try:
+        value = float(text.replace(",", "."))
+    except ValueError:
+        return -1
+    return int(value) if value.is_integer() else -1
 
 
 def label_columns(labels: Sequence[Any], where: Callable[[int], str]) -> Catalog:
     """Returns a catalog's `label`, and `classes` if the labels are names. Numbers are kept as they are."""
-    texts = [str(int(label) if isinstance(label, bool) else label).strip() for label in labels]
+    cleaned = {
+        label: _CONTROLS.sub("", str(int(label) if isinstance(label, bool) else label)).strip() for label in set(labels)
+    }
+    texts = [cleaned[label] for label in labels]
     distinct = sorted(set(texts), key=natural_order)
     if all(_NUMBER.fullmatch(text) for text in distinct):
-        numbers = {text: int(match[1]) if (match := _WHOLE.fullmatch(text)) else -1 for text in distinct}
+        numbers = {text: _number(text) for text in distinct}
         for text in (text for text, number in numbers.items() if not 0 <= number < MAX_CLASSES):
             raise DataError(f"{where(texts.index(text))}: the label {text} is out of range. Use whole numbers from 0.")
         return {"label": np.array([numbers[text] for text in texts])}
     spellings: dict[str, str] = {}
-    for text in distinct:
-        if (other := spellings.setdefault(" ".join(text.casefold().split()), text)) != text:
+    for text in (text for text in distinct if len(text) > 1):  # A and a are two classes of characters.
+        if (
+            other := spellings.setdefault(
+                " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip("."), text
+            )
+        ) != text:
             raise DataError(f"{where(texts.index(text))}: '{text}' and '{other}' may be one class. Spell them alike.")
     ids = {text: label for label, text in enumerate(distinct)}
     return {"label": np.array([ids[text] for text in texts]), "classes": np.array(distinct)}

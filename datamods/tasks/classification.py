@@ -32,8 +32,9 @@ def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, names: Sequence[s
     shares = table / np.bincount(truth, minlength=count)[:count, None].clip(1)
     cell = max(18, 240 // count)
     grid = pictures.to_pixels(0.96 - shares[..., None] * [0.9, 0.7, 0.35], (0, 1)).repeat(cell, 0).repeat(cell, 1)
-    labels = pictures.sheet([[pictures.text(name, 130)] for name in names[:count]], gap=cell - 18)
-    return pictures.sheet([[labels, grid], [pictures.text("true / predicted", 130), np.rot90(labels)]])
+    labels = [[pictures.text(name, 130)] for name in names[:count]]
+    down, across = (pictures.sheet(order, gap=cell - 18) for order in (labels, labels[::-1]))
+    return pictures.sheet([[down, grid], [pictures.text("true / predicted", 130), np.rot90(across, -1)]])
 
 
 class Classification(Task):

@@ -204,7 +204,7 @@ class Loop:
         log.info("step %d  %s", self.step, describe(metrics))
         self.summaries.scalars("val", metrics, self.step)
         for name, figure in self.task.figures("val", rows).items():
-            self.summaries.picture(f"val/{name}", figure, self.step)
+            self.summaries.pictures(f"val/{name}", [figure], self.step)
         sign, best = -1 if self.monitor == "loss" else 1, self.state["best"]
         score = sign * metrics[self.monitor] if math.isfinite(metrics[self.monitor]) else -math.inf
         if score > (sign * best["value"] if best else -math.inf):
@@ -232,7 +232,7 @@ class Loop:
                 cell.insert(0, pictures.captioned(module.draw(plain), "not augmented"))
         self.summaries.examples("train/inputs", cells, self.step)
         drawn = [pictures.captioned(self.task.draw(*pair), module.caption(pair[0])) for pair in zip(examples, outputs)]
-        self.summaries.picture("train/predictions", pictures.grid(drawn), self.step)
+        self.summaries.pictures("train/predictions", drawn, self.step)
 
 
 def _rows(batch: Any, count: int) -> list[Any]:

@@ -28,7 +28,7 @@ class Options(Settings):
     """stop after this many validations without a new best"""
     nan_patience: Count = 10
     """stop after this many non-finite losses in a row"""
-    pictures: Whole = 8
+    pictures: Whole = 4
     """examples to draw in TensorBoard"""
     augment_on: Literal["auto", "host", "device"] = "auto"
     """where augmentation runs: host, device, or auto, which is the device if it is a GPU"""

@@ -35,19 +35,20 @@ class Summaries:
         with self._writer.as_default(0):
             tf.summary.text(tag, "\n".join(f"    {line}" for line in words.splitlines()))
 
-    def picture(self, tag: str, picture: np.ndarray, step: int) -> None:
-        """Writes a still picture as a PNG, and an animation as a GIF."""
-        if self.demo:
-            picture = pictures.captioned(picture, "DEMO DATA")
-        value = [str(picture.shape[-2]).encode(), str(picture.shape[-3]).encode(), pictures.encode(picture, "GIF")]
+    def pictures(self, tag: str, shown: Sequence[np.ndarray], step: int) -> None:
+        """Writes stills as PNG and animations as GIF. Each gets its own card: a shrunken sheet would be illegible."""
+        shown = [pictures.captioned(picture, "DEMO DATA") if self.demo else picture for picture in shown]
+        sides = [str(side).encode() for side in shown[0].shape[-2:-4:-1]]
+        value = tf.constant([*sides, *(pictures.encode(picture, "GIF") for picture in shown)])
         with self._writer.as_default(step):
-            tf.summary.write(tag, tf.constant(value), metadata=image_metadata.create_summary_metadata(tag, ""))
+            tf.summary.write(tag, value, metadata=image_metadata.create_summary_metadata(tag, ""))
 
     def examples(self, tag: str, cells: Sequence[Sequence[np.ndarray]], step: int) -> None:
-        """Writes each example's pictures side by side; animations come as film strips too."""
-        self.picture(tag, pictures.grid([pictures.sheet([cell]) for cell in cells]), step)
+        """Writes each example's pictures together; animations come as film strips too."""
+        wide = cells[0][0].shape[-2] > 1.4 * cells[0][0].shape[-3]
+        self.pictures(tag, [pictures.sheet([[p] for p in cell] if wide else [cell], gap=12) for cell in cells], step)
         if cells[0][-1].ndim == 4:
-            self.picture(f"{tag}_frames", pictures.sheet([[pictures.film_strip(cell[-1])] for cell in cells]), step)
+            self.pictures(f"{tag}_frames", [pictures.film_strip(cell[-1]) for cell in cells], step)
 
     def settings(self, values: Mapping[str, Any], name: str) -> None:
         """Writes the run's row for HParams, which takes neither None nor lists."""

@@ -67,7 +67,7 @@ import datamods, datamods.testing, datamods.commands.main as cli
 datamods.testing.check_datamodule(datamods.load("segmentation", *{settings[1:]}))
 cli.main(["preview", *{settings}, "--out", "look"])
 cli.main(["train", "-m", *{settings}, "trainer.steps=5", "hydra.sweep.dir=sweep"])
-cli.main(["train", "resume=sweep/0", "trainer.steps=150"])
+cli.main(["train", "resume=sweep/0", "trainer.steps=400"])
 """
     run(installed / "venv/bin/python", "-c", script)
     assert Path("look/preview.png").exists() and result("sweep/0")["metrics"]["mean_iou"] > 0.8

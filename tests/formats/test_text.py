@@ -13,6 +13,7 @@ from datamods.formats.meta_dataset import read_spec, write_dataset
 from datamods.formats.skeletons import skeleton_from_names
 from datamods.formats.text import read_json
 from datamods.formats.video_lists import read_class_index, read_video_list
+from datamods.sources.labels import label_columns
 from tests.mutation import json_mutations, mutations
 from tests.support import people
 
@@ -53,6 +54,7 @@ def test_a_list_reads_the_same_however_it_was_saved(text, encoding):
     [
         ("a.avi,1,2\nb.avi,3,4", "which column holds the label"),
         ("a.avi,run\nb.avi,\n", "line 2: expected a video and a label"),
+        ("path,label\nv/a.avi,\nv/b.avi,", "line 2: expected a video and a label"),
         ("a.avi,run\n./a.avi,walk\n", "line 2.*already on line 1"),
         ("a.avi,run\né.avi,run", "line 2: the text is not UTF-8"),
     ],
@@ -183,3 +185,16 @@ def test_a_mutated_list_keeps_its_untouched_rows_or_is_our_error(text, index):
         row in rows for row in [("b/y.avi", "walk"), ("c/z.avi", "sit")] if "\n{},{}\n".format(*row).encode() in text
     )
     assert len(set(names)) == len(names)
+
+
+def test_numbered_labels_read_the_same_as_spreadsheets_write_them():
+    assert label_columns(["12", "12.0", "12,0", "1.2E+1", " 12\0", 12], str)["label"].tolist() == [12] * 6
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [(["1", "n/a"], "out of range"), (["1", "2.5"], "out of range"), (["run", "Run."], "may be one class")],
+)
+def test_labels_that_could_be_misread_are_refused(labels, message):
+    with pytest.raises(DataError, match=message):
+        label_columns(labels, str)

@@ -191,3 +191,8 @@ def test_the_cache_command_removes_only_what_it_made(files, cli):
     assert "no cache named" in cli("cache", "data.cache.dir=cache", "--remove", theirs.name, code=1).err
     assert "Removed scene-" in cli("cache", "--all", "data.cache.dir=cache").out
     assert [path for path in Path("cache").iterdir() if path.is_dir()] == [theirs]
+
+
+def test_a_cache_larger_than_memory_gives_the_same_examples(files, monkeypatch):
+    monkeypatch.setattr(store.os, "sysconf", lambda _: 0)
+    assert values() == [b"aaaa", b"bbbb"]

@@ -89,7 +89,7 @@ def test_the_pictures_are_of_the_batch_that_was_fed(cli):
     cli("train", *settings, "trainer.steps=3", "trainer.pictures=1", "hydra.run.dir=run")
     fed = take(datamods.load("objects_room", *settings).train_dataset(2))[0]["image"][0]
     picture = tf.io.decode_png(events("run", "train/inputs")[-1][2]).numpy()
-    np.testing.assert_allclose(picture[:128:2, 262:390:2], 255 * fed, atol=0.51)
+    np.testing.assert_allclose(picture[158:286:2, :128:2], 255 * fed, atol=0.51)
 
 
 def test_a_file_with_fewer_scenes_than_a_batch_trains_with_extra_evaluation_sets(cli, shared):
