@@ -22,7 +22,7 @@ TRAIN = [sys.executable, str(Path(__file__).parents[1] / "train.py")]
 CACHE = f"data.cache.dir={SCRATCH / 'cache'}"
 
 
-def overhead(name, repeats=5):
+def overhead(name, repeats=3):
     """Our loop, with its logging, against a bare `tf.function` step on the same model and dataset."""
     steps = 1000 if name == "embeddings" else 150
     config = compose(

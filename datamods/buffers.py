@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 _ALIGNMENT = 64  # TensorFlow copies a buffer that does not start on such a boundary.
-_LARGEST_KEPT = 2**27
+_LARGEST_KEPT = 2**28
 
 
 @functools.lru_cache(16)

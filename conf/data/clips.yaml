@@ -7,9 +7,9 @@ test_path: null             # separate test data, scored once when training ends
 val_fraction: 0.1           # share of path that is held out if nothing else gives validation data; the same for every
                             # seed
 limit: null                 # use only this many examples of path
+skip_bad: false             # list and leave out damaged examples, in place of stopping at the first
 batch_size: 8               # global: divided among replicas, so adding devices does not change it
 seed: ${oc.select:seed,0}   # decides the order and the augmentation, never the splits
-skip_bad: false             # list and leave out damaged examples, in place of stopping at the first
 video_dir: null             # the folder that a list's paths start from; null looks beside the list and one level up
 record_shape: [16, 270, 480]  # [frames, height, width] of records, which do not store it
 classes: null               # class names in the order of their ids; null takes them from the training data

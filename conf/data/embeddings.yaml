@@ -7,9 +7,9 @@ test_path: null             # separate test data, scored once when training ends
 val_fraction: 0.1           # share held out if the data gives no validation split: of classes for episodes, of examples
                             # otherwise
 limit: null                 # use only this many examples of path
+skip_bad: false             # list and leave out damaged examples, in place of stopping at the first
 batch_size: null            # episodes, or examples, in a global batch; null is 2 episodes or 64 examples
 seed: ${oc.select:seed,0}   # decides the order and the augmentation, never the splits
-skip_bad: false             # list and leave out damaged examples, in place of stopping at the first
 weights: null               # how often a training episode comes from each data set of path; null is equally often
 classes: null               # plain batches: class names in the order of their ids; null takes them from the training
                             # data

@@ -7,9 +7,9 @@ test_path: null             # separate test data, scored once when training ends
 val_fraction: 0.1           # share of path that is held out if nothing else gives validation data; the same for every
                             # seed
 limit: null                 # use only this many examples of path
+skip_bad: false             # list and leave out damaged examples, in place of stopping at the first
 batch_size: 32              # global: divided among replicas, so adding devices does not change it
 seed: ${oc.select:seed,0}   # decides the order and the augmentation, never the splits
-skip_bad: false             # list and leave out damaged examples, in place of stopping at the first
 variant: colored_on_colored  # colored_on_colored, colored_on_grayscale or binarized
 extra: {}                   # files of other variants, scored when training ends
 records:                    # splits by position, as [first, past the last]; train defaults to what the others leave

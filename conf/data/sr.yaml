@@ -7,9 +7,9 @@ test_path: null             # separate test data, scored once when training ends
 val_fraction: 0.1           # share of path that is held out if nothing else gives validation data; the same for every
                             # seed
 limit: null                 # use only this many examples of path
+skip_bad: false             # list and leave out damaged examples, in place of stopping at the first
 batch_size: 16              # global: divided among replicas, so adding devices does not change it
 seed: ${oc.select:seed,0}   # decides the order and the augmentation, never the splits
-skip_bad: false             # list and leave out damaged examples, in place of stopping at the first
 scale: 4                    # 2, 3, 4 or 8
 crop: 96                    # side of high in training, a multiple of scale; smaller images are enlarged
 low_path: null              # ready-made inputs for path, paired by name; null makes them by bicubic reduction

@@ -55,7 +55,9 @@ def labels_file(path: str) -> str:
     if path.lower().endswith(".npz"):
         return path
     folder, stem = os.path.split(os.path.splitext(path)[0])
-    names = [f"{name}{suffix}" for name in (f"{stem}_labels", "labels") for suffix in (".npy", ".txt")]
+    arrays = [name for name in os.listdir(folder) if name.lower().endswith(".npy") and "labels" not in name]
+    stems = [f"{stem}_labels", *["labels"] * (len(arrays) <= 1)]  # Among several, it could be another file's.
+    names = [f"{name}{suffix}" for name in stems for suffix in (".npy", ".txt")]
     for name in (name for name in names if os.path.exists(os.path.join(folder, name))):
         return os.path.join(folder, name)
     raise DataError(f"{path} has no labels. Save them beside it as {names[0]}, or set data.labels_path.")

@@ -38,7 +38,7 @@ def is_record_file(name: str) -> bool:
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini")
 
 
 def walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:

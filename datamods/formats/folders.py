@@ -32,7 +32,16 @@ def class_folders(root: str, examples: Sequence[str], nested: bool) -> Folders:
     while len(heads := {parts[0] for parts in paths.values()}) == 1 and min(map(len, paths.values())) > 1:
         top = os.path.join(top, *heads)  # A lone folder around everything, as an archive leaves it, is no class.
         paths = {parent: parts[1:] for parent, parts in paths.items()}
-    has_splits = all(parts[0].lower() in _SPLIT_FOLDERS and len(parts) > 1 for parts in paths.values())
+    strays = [parent for parent, parts in paths.items() if parts[0].lower() not in _SPLIT_FOLDERS or len(parts) < 2]
+    if (
+        strays
+        and len({parts[0] for parent, parts in paths.items() if parts[0].lower() in _SPLIT_FOLDERS and len(parts) > 1})
+        > 1
+    ):
+        raise DataError(
+            f"{min(strays)} lies among split folders, but is not a class of one. Move it, or name one split."
+        )
+    has_splits = not strays
     kept = {parent: parts[: None if nested else 1 + has_splits] for parent, parts in paths.items()}
     name_of = {parent: "/".join(parts[has_splits:]) for parent, parts in kept.items()}
     names = sorted(set(name_of.values()), key=natural_order)

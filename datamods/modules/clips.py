@@ -17,10 +17,10 @@ from datamods.formats.files import absolute
 from datamods.pipeline.feed import Batch
 from datamods.pipeline.module import Border, DataModule, Ops, Picks
 from datamods.pipeline.source import Source
-from datamods.pipeline.splits import Split
+from datamods.pipeline.splits import Split, held_out
 from datamods.pipeline.table import Examples
 from datamods.settings import Count, Location, Side, Size
-from datamods.sources.clips import ClipRecordSource, clip_source
+from datamods.sources.clips import ClipRecordSource, clip_source, lookalikes
 from datamods.sources.labels import class_caption, names_of, relabelled
 
 _MEAN_VIDEOS = 256
@@ -69,6 +69,13 @@ class Clips(DataModule):
         cover = (max(short, self.size[0]), max(short, self.size[1]))
         return clip_source(path, self.video_dir, self.record_shape, cover=cover, squash=self.squash)
 
+    def hold_out(self, split: Split) -> tuple[Split, Split]:
+        """Records do not name their video, so clips that look alike are kept together in its stead."""
+        if self.knows_videos(split) or not self.val_fraction:
+            return super().hold_out(split)
+        held = held_out(lookalikes(split), split.column("label"), self.val_fraction)
+        return split.where(~held), split.where(held)
+
     def write_demo(self, path: Path) -> None:
         write_motions(path)
 
@@ -115,7 +122,7 @@ class Clips(DataModule):
             phases = picks.fields["clip_number"] / (count - 1) if count > 1 else np.full(len(picks.index), 0.5)
         else:
             phases = picks.draws.named("time").uniform()
-        clips = list(map(self.frames_at, split.table.read(picks.index)["clip"], phases.tolist()))
+        clips = list(map(self.frames_at, split.table.read(picks.index, ["clip"])["clip"], phases.tolist()))
         slack = np.array([clip.shape[2:0:-1] for clip in clips]) - self.size[::-1]
         central = picks.draws is None or self.augment is None
         corner = slack // 2 if central or picks.draws is None else picks.draws.named("window").integers(0, slack, (2,))

@@ -1,70 +1,30 @@
-"""What few-shot images and embeddings share: class splits, episodes, and plain labelled batches."""
+"""What few-shot images and embeddings share: episodes, and plain labelled batches."""
 
-import dataclasses
 import functools
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from datamods import pictures
 from datamods.augment.ops import per_example
-from datamods.draws import Draws, mix, name_hash, root_key
-from datamods.errors import ConfigError, DataError
-from datamods.formats.meta_dataset import Spec
-from datamods.pipeline.episodes import Classes, Episode, Sampler, draw_episodes
+from datamods.draws import Draws, mix, root_key
+from datamods.errors import ConfigError
+from datamods.modules.classes import ClassData
+from datamods.pipeline.episodes import Classes, Sampler, draw_episodes
 from datamods.pipeline.feed import Batch
-from datamods.pipeline.module import DataModule, Picks, divided
-from datamods.pipeline.source import SPLITS
-from datamods.pipeline.splits import Split, apart, held_out, hold_out
-from datamods.pipeline.table import Examples, JoinedTable
-from datamods.settings import Count, Location, NonNegative
-from datamods.sources.few_shot import LabelledSource
-from datamods.sources.labels import class_caption, relabelled
+from datamods.pipeline.module import Picks
+from datamods.pipeline.splits import Split
+from datamods.pipeline.table import Examples
+from datamods.sources.labels import class_caption
 
 _HALVES = ("support", "query")
 
 
-@dataclasses.dataclass(frozen=True)
-class Part:
-    """The examples that one data set gives to one split, with the label of every example of its source."""
-
-    spec: Spec
-    split: Split
-    labels: np.ndarray
-
-    def with_split(self, split: Split) -> "Part":
-        return Part(self.spec, split, self.labels)
-
-    def members(self) -> dict[int, np.ndarray]:
-        labels = self.labels[self.split.index]
-        order = np.argsort(labels, kind="stable")
-        classes, starts = np.unique(labels[order], return_index=True)
-        return dict(zip(classes.tolist(), np.split(self.split.index[order], starts[1:])))
-
-
-class Episodic(DataModule):
+class Episodic(ClassData):
     """Episodes have `support_` and `query_` fields [E, N, ...]; plain batches have the field and `label`."""
-
-    field: ClassVar[str]
-
-    path: Location | list[Location] | None = None  # type: ignore[assignment]
-    """a data set, or a list of them; null uses demo data"""
-    weights: list[NonNegative] | None = None
-    """how often a training episode comes from each data set of path; null is equally often"""
-    val_fraction: float = DataModule.model_fields["val_fraction"]  # type: ignore[assignment]
-    """share held out if the data gives no validation split: of classes for episodes, of examples otherwise"""
-    batch_size: Count | None = None  # type: ignore[assignment]
-    """episodes, or examples, in a global batch; null is 2 episodes or 64 examples"""
-    classes: list[str] | None = None
-    """plain batches: class names in the order of their ids; null takes them from the training data"""
-    episode: Episode | None = Episode()
-    """null gives plain labelled batches"""
-
-    @abstractmethod
-    def source(self, path: str) -> LabelledSource: ...
 
     @abstractmethod
     def draw_one(self, value: np.ndarray) -> np.ndarray:
@@ -87,156 +47,6 @@ class Episodic(DataModule):
     @property
     def global_batch(self) -> int:
         return self.batch_size or (2 if self.episode else 64)
-
-    @functools.cached_property
-    def _paths(self) -> list[str]:
-        return list(map(self.local, self.path)) if isinstance(self.path, list) else [self.location]
-
-    def _open_parts(self, path: str, limit: int | None = None) -> tuple[Part, dict[str, Split]]:
-        """Returns a whole data set, and the splits that it defines."""
-        source = self.source(path)
-        everything, spec = self.open(source, limit), source.spec
-        labels = everything.table.catalog["label"]
-        if spec.counts and not limit and not self.skip_bad:
-            found = np.bincount(labels[everything.index], minlength=len(spec.counts))
-            for label in np.flatnonzero(found != spec.counts)[:1]:
-                raise DataError(
-                    f"{source.files[label]} holds {found[label]} records, but the spec says {spec.counts[label]}. "
-                    "Copy it again, correct the spec, or accept it with data.skip_bad=true."
-                )
-        if spec.splits is None:
-            if len(splits := divided(everything)) > 1 and self.episode:
-                raise DataError(
-                    f"{path} has classes in more than one split folder, but episodes must be scored on unseen classes. "
-                    "Give data.path one of those folders, or set data.episode=null."
-                )
-            return Part(spec, everything, labels), splits
-        kinds = np.array(spec.splits)[labels[everything.index]]
-        return Part(spec, everything, labels), {
-            SPLITS[k]: everything.where(kinds == k) for k in np.unique(kinds).tolist()
-        }
-
-    def _hold_out_classes(self, whole: Part, train: Split) -> tuple[Split, Split]:
-        """Holds out whole superclasses where there are any, and enough classes for an episode if possible."""
-        assert self.episode
-        labels, spec = whole.labels[train.index], whole.spec
-        owner = {} if spec.graph else {label: family[0] for family in spec.families for label in family}
-        classes, fewest = np.unique(labels), self.episode.ways or self.episode.min_ways
-        groups = np.array([name_hash(spec.names[owner.get(label, label)]) for label in classes.tolist()])
-        fraction, step = self.val_fraction, 1 / len(set(groups))
-        while (held := held_out(groups, None, fraction)).sum() < fewest and 0 < fraction < 1:
-            fraction += step
-        if self.val_fraction and min(held.sum(), (~held).sum()) < fewest:
-            raise DataError(
-                f"{train.table.source.path}: {len(classes)} classes cannot be split into two sets of {fewest}, "
-                "for training and validation. Lower data.episode.ways, or set data.val_path or data.val_fraction=0."
-            )
-        chosen = np.isin(labels, classes[held])
-        return train.where(~chosen), train.where(chosen)
-
-    @functools.cached_property
-    def parts(self) -> dict[str, list[Part]]:
-        """For each split, the part of every data set that has one."""
-        paths = self._paths
-        if not paths or (self.weights is not None and len(self.weights) != len(paths)):
-            raise ConfigError("data.path should name at least one data set, and data.weights give one weight for each.")
-        parts: dict[str, list[Part]] = {}
-        for name, path in self.evaluation_paths().items():
-            whole, splits = self._open_parts(path)
-            if self.episode and whole.spec.splits and name not in splits:
-                raise DataError(f"{path} defines no {name} classes. Give other data as data.{name}_path.")
-            parts[name] = [whole.with_split(splits.get(name, whole.split))]
-        given = {name: part for name, (part,) in parts.items()}
-        for path in paths:
-            whole, splits = self._open_parts(path, self.limit)
-            if not self.episode and whole.spec.splits:  # Pretraining never sees the other classes.
-                splits = {name: split for name, split in splits.items() if name == "train"}
-            if "train" in splits:
-                for name, part in given.items():
-                    splits["train"] = apart(splits["train"], part.split, name)
-                if "val" not in splits | given and not (self.episode and "test" in splits):
-                    train = splits["train"]
-                    held = self._hold_out_classes(whole, train) if self.episode else hold_out(train, self.val_fraction)
-                    splits["train"], splits["val"] = held
-            for name in (name for name, split in splits.items() if name not in given and len(split)):
-                parts.setdefault(name, []).append(whole.with_split(splits[name]))
-        if self.episode and not self.episode.own_ids:
-            self._refuse_shared_classes(parts, given)
-        if not parts:
-            raise DataError(f"{paths[0]} has no training classes, so it gives no plain batches. Use episodes.")
-        return {name: parts[name] for name in SPLITS if name in parts}
-
-    def _refuse_shared_classes(self, parts: dict[str, list[Part]], given: dict[str, Part]) -> None:
-        for name, part in given.items():
-            names = {part.spec.names[label] for label in part.members()}
-            for other, theirs in [(key, one) for key in parts if key != name for one in parts[key]]:
-                if shared := names & {theirs.spec.names[label] for label in theirs.members()}:
-                    raise DataError(
-                        f"data.{name}_path shares {len(shared)} classes with the {other} split, such as "
-                        f"'{min(shared)}', but episodes must be scored on unseen classes. Remove them, or if they "
-                        "only have the same names or numbers, set data.episode.own_ids=true."
-                    )
-
-    @functools.cached_property
-    def splits(self) -> dict[str, Split]:
-        splits = {}
-        for name, parts in self.parts.items():
-            splits[name] = parts[0].split
-            if len(parts) > 1:
-                table = JoinedTable([part.split.table for part in parts])
-                splits[name] = Split(table, np.concatenate([p.split.index + at for p, at in zip(parts, table.starts)]))
-        firsts = {table.source.path: table.read(table.index[:1])[self.field].shape[1:] for table in self.tables}
-        if len(set(firsts.values())) > 1:
-            raise DataError(f"The data sets differ in shape: {firsts}. Use embeddings from one model.")
-        return splits
-
-    def dataset_names(self, split: str) -> list[str]:
-        names = [part.spec.name for part in self.parts[split]]
-        return [name if names.count(name) == 1 else f"{name}_{number}" for number, name in enumerate(names)]
-
-    @functools.cached_property
-    def _train_classes(self) -> list[list[str]]:
-        """For each training data set, the names of the classes that plain batches number."""
-        specs = [part.spec for part in self.parts.get("train", ())]
-        return [
-            [name for at, name in enumerate(spec.names) if not spec.splits or spec.splits[at] == 0] for spec in specs
-        ]
-
-    @functools.cached_property
-    def class_names(self) -> list[str]:
-        if self.classes or len(self._train_classes) == 1:
-            return self.classes or self._train_classes[0]
-        titles = self.dataset_names("train") if self._train_classes else []
-        return [f"{title}/{name}" for title, names in zip(titles, self._train_classes) for name in names]
-
-    def class_counts(self, split: str) -> dict[str, int]:
-        parts = self.parts[split]
-        titles = [f"{title}/" if len(parts) > 1 else "" for title in self.dataset_names(split)]
-        return {
-            t + p.spec.names[label]: len(rows) for t, p in zip(titles, parts) for label, rows in p.members().items()
-        }
-
-    def fitted(self) -> dict[str, Any]:
-        return {} if self.episode or len(self._train_classes) != 1 else {"classes": self.class_names}
-
-    @functools.cached_property
-    def labels(self) -> dict[Split, np.ndarray]:
-        """For each split, the class of every example of its table: in episodes, the id within its own data set."""
-        tables = [part.split.table for part in self.parts.get("train", ())]
-        starts = np.cumsum([0, *map(len, self._train_classes)])
-
-        def numbered(part: Part) -> np.ndarray:
-            if self.episode:
-                return part.labels
-            named = part.spec.names if part.spec.counts else None
-            if len(tables) > 1 and part.split.table in tables:
-                number = tables.index(part.split.table)
-                return relabelled(part.split, self._train_classes[number], named) + starts[number]
-            if len(tables) > 1:
-                raise ConfigError("Plain batches from several data sets cannot use data.val_path or data.test_path.")
-            return relabelled(part.split, self.class_names, named)
-
-        return {self.splits[name]: np.concatenate(list(map(numbered, parts))) for name, parts in self.parts.items()}
 
     @functools.cached_property
     def _samplers(self) -> dict[str, list[Sampler]]:
@@ -317,8 +127,11 @@ class Episodic(DataModule):
     def padded(self, batch: Batch, valid: np.ndarray) -> Batch:
         if not self.episode:
             return super().padded(batch, valid)
-        marks = {f"{half}_valid": batch[f"{half}_valid"] & valid[:, None] for half in _HALVES}
-        return batch | marks | {"valid": valid}
+        for half in _HALVES:
+            batch[f"{half}_valid"] &= valid[:, None]
+            for name in ("index", "label", "class"):
+                batch[f"{half}_{name}"] = np.where(valid[:, None], batch[f"{half}_{name}"], -1)
+        return batch | {"valid": valid}
 
     def process(self, training: bool, augmented: bool, compact: Batch) -> Batch:
         if not self.episode:

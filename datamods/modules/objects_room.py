@@ -1,6 +1,7 @@
 """Objects Room and its relatives: scenes with a mask for each entity."""
 
 import functools
+import logging
 from pathlib import Path
 from typing import ClassVar, Literal
 
@@ -18,6 +19,8 @@ from datamods.pipeline.splits import Split
 from datamods.pipeline.table import Examples
 from datamods.settings import Count, Location, Size, ValueRange, Whole
 from datamods.sources.scenes import SceneSource
+
+log = logging.getLogger(__name__)
 
 # Even a mirror changes places and angles, and turns one tetromino or sprite into another.
 _PLACES = ("x", "y", "z", "pixel_coords", "orientation", "rotation", "camera_matrix", "object_positions")
@@ -67,6 +70,8 @@ class ObjectsRoom(DataModule):
 
     def source(self, path: str, variant: str | None = None) -> SceneSource:
         layout = layout_of(self.dataset, variant) if variant else self.layout
+        if self.masks == "argmax":
+            log.info("data.masks=argmax: each pixel of %s goes to its strongest mask.", path)
         return SceneSource(path, layout, self.window, self.size, self.masks == "argmax")
 
     def demo_name(self) -> str:

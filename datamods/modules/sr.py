@@ -1,6 +1,7 @@
 """Super-resolution: a sharp image and its reduction."""
 
 import functools
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
@@ -20,6 +21,8 @@ from datamods.pipeline.splits import Split
 from datamods.pipeline.table import Examples
 from datamods.settings import Count, Location, Side, ValueRange
 from datamods.sources.image_pairs import ImagePairSource
+
+log = logging.getLogger(__name__)
 
 
 class SuperResolution(DataModule):
@@ -63,12 +66,15 @@ class SuperResolution(DataModule):
                     "match. Set its p to 0, or unset data.low_path."
                 )
 
-    def source(self, path: str, low_key: str = "low_path") -> ImagePairSource:
-        low_path = getattr(self, low_key)
+    def source(self, path: str, low_path: str | None = None) -> ImagePairSource:
+        low_path = low_path or (self.low_path if path == self.location else None)
         return ImagePairSource(path, low_path and self.local(low_path), self.scale)
 
     def open_evaluation(self, name: str, path: str) -> Split:
-        return self.open(self.source(path, f"{name}_low_path"))
+        source = self.source(path, getattr(self, f"{name}_low_path"))
+        if self.low_path and not source.low_path:
+            log.warning("data.%s_low_path is not set, so its inputs are made by bicubic reduction.", name)
+        return self.open(source)
 
     def write_demo(self, path: Path) -> None:
         write_textures(path)

@@ -12,7 +12,7 @@ from datamods.pipeline.source import cores
 
 Batch = dict[str, Any]
 
-_BYTES_A_CALL = 2**24  # A call into Python costs as much as gathering a megabyte, so small batches share one.
+_BYTES_A_CALL = 2**25  # A call into Python costs as much as gathering a megabyte, so small batches share one.
 _STEPS_A_CALL = 64
 _AHEAD = 2**28  # Bytes that reading may hold.
 _MOST_BATCHES_AT_ONCE = 16  # XLA also spreads each batch over the cores.

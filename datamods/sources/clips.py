@@ -13,16 +13,19 @@ from datamods.formats.clip_records import decode_clip
 from datamods.formats.example import Features
 from datamods.formats.files import absolute, find_files, is_record_file, list_files, one_split, with_suffix
 from datamods.formats.folders import class_folders
-from datamods.formats.images import covering, is_image
+from datamods.formats.images import covering, is_image, resize
 from datamods.formats.meta_dataset import record_label
 from datamods.formats.video import FrameFolder, LazyClip, Scaling, Video, is_video
 from datamods.formats.video_lists import UCF_NAME, Row, read_class_index, read_video_list
-from datamods.pipeline.cache import MAX_EXAMPLE_BYTES
+from datamods.pipeline.opening import MAX_EXAMPLE_BYTES
 from datamods.pipeline.records import RecordSource
 from datamods.pipeline.source import Catalog, Example, Source
+from datamods.pipeline.splits import Split
 from datamods.sources.labels import label_columns
 
 is_list = with_suffix(".txt", ".csv", ".tsv", ".lst", ".list")
+
+_ALIKE = 0.3  # The distance between two thumbnails, as a share of one's own contrast.
 
 
 def _scaling(cover: tuple[int, int], squash: bool) -> Scaling:
@@ -44,7 +47,27 @@ class ClipRecordSource(RecordSource):
         return record_label(features())
 
     def decode_record(self, features: Features) -> Example:
-        return {"clip": self.scaling(decode_clip(features, self.shape))}
+        clip = self.scaling(decode_clip(features, self.shape))
+        average = clip[:, ::2].sum(axis=0, dtype=np.uint32) // len(clip)
+        return {"clip": clip, "thumbnail": resize(average.astype(np.uint8), (8, 8))}
+
+
+def lookalikes(split: Split) -> np.ndarray:
+    """Returns a group for each record, shared by those of one class whose time-averaged thumbnails nearly match.
+
+    C3D's writer cuts up to four clips from a video, a few frames apart and each spread over its whole length.
+    """
+    thumbnails = split.table.column("thumbnail", split.index).reshape(len(split), -1).astype(np.float32)
+    labels, groups = split.table.catalog["label"][split.index], split.index.copy()
+    for label in np.unique(labels):
+        rows = np.flatnonzero(labels == label)
+        centred = thumbnails[rows] - thumbnails[rows].mean(axis=1, keepdims=True)
+        lengths = (centred**2).sum(axis=1)
+        for at, row in enumerate(rows):
+            distances = ((thumbnails[rows[:at]] - thumbnails[row]) ** 2).sum(axis=1)
+            if len(near := groups[rows[:at][distances <= _ALIKE**2 * lengths[at]]]):
+                groups[rows[np.isin(groups[rows], [*near, groups[row]])]] = near.min()
+    return groups
 
 
 class VideoSource(Source):

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 import datamods
 from datamods import Cache, DataError
+from datamods.formats.video import Scaling, Video
 from datamods.tasks import Classification
 from tests.support import everything, example, joined, moving, pixels, save, smooth, take, video, videos, write_records
 
@@ -130,3 +131,15 @@ def test_video_accuracy_averages_the_clips_chances():
     rows = {name: value.numpy() for name, value in task.score(batch, tf.math.log(chances)).items()}
     metrics = task.summarise("train", rows | {"index": np.repeat([3, 5], 3), "loss": np.zeros(6)})
     assert [metrics[name] for name in ("accuracy", "video_accuracy", "video_top5_accuracy")] == [1 / 3, 0.5, 1]
+
+
+def test_records_that_the_original_writer_cut_from_one_video_stay_on_one_side(shared):
+    clips, owners = [], []
+    for owner, file in enumerate(sorted((shared / "video").rglob("*.avi"))):
+        frames = Video(str(file), Scaling(lambda _: (27, 48)), keep=2**30).frames
+        gap = len(frames) // 16
+        clips += [frames[start::gap][:16] for start in (0, gap // 4, gap // 4 * 2, gap - 1)]
+        owners += [owner] * 4
+    path = write_records("clips.tfrecords", (example(images=clip.tobytes(), label=0) for clip in clips))
+    held = datamods.Clips(path=path, record_shape=(16, 27, 48), size=24, val_fraction=0.4).split("val").index
+    assert sorted(np.bincount(np.array(owners)[held], minlength=5)) == [0, 0, 0, 4, 4]

@@ -202,3 +202,13 @@ def test_more_class_files_than_may_be_open():
         assert take(module.train_dataset())[0]["query_valid"].all()
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+def test_a_stray_folder_among_split_folders_or_labels_of_unclear_owner_are_errors():
+    class_images("mini/train", 2), class_images("mini/test", 2), class_images("mini/samples", 1)
+    with pytest.raises(DataError, match="samples/c0 lies among split folders"):
+        datamods.FewShot(path="mini").prepare()
+    for name in ("train", "val", "labels"):
+        np.save(name, np.zeros((3, 1)))
+    with pytest.raises(DataError, match="val.npy has no labels"):
+        datamods.Embeddings(path="val.npy").prepare()

@@ -13,13 +13,14 @@ import pytest
 import datamods
 from datamods import Cache, CacheError, Source
 from datamods.pipeline import store
+from datamods.pipeline.opening import open_table
 from tests.support import everything, pixels, rooms, save, small, take
 
 # A source of numbered files that records each decode, and can kill its process at one of them.
 COUNTED = """
 import os, signal, sys, time
 import numpy as np
-from datamods.pipeline import cache
+from datamods.pipeline import cache, opening
 from datamods.pipeline.source import Source
 
 class Counted(Source):
@@ -31,8 +32,8 @@ class Counted(Source):
         time.sleep(0.002)
         return {"value": np.full(100, index)}
 
-cache._COMMIT_SECONDS = 0
-table = cache.Cache(dir="cache").open(Counted("numbers", ["script.py"] * 400))
+opening._COMMIT_SECONDS = 0
+table = opening.open_table(cache.Cache(dir="cache"), Counted("numbers", ["script.py"] * 400))
 assert (table.read(table.index)["value"] == np.arange(400)[:, None]).all()
 """
 
@@ -42,8 +43,8 @@ class Bytes(Source):
         return {"value": np.fromfile(self.files[index], np.uint8)}
 
 
-def values(cache=None):
-    table = (cache or Cache(dir="cache")).open(Bytes("files", sorted(map(str, Path("files").iterdir()))))
+def values():
+    table = open_table(Cache(dir="cache"), Bytes("files", sorted(map(str, Path("files").iterdir()))))
     return [bytes(row) for row in table.read(table.index)["value"]]
 
 
@@ -152,7 +153,7 @@ def test_the_budget_holds_when_the_estimate_was_low_and_counts_other_caches(capl
         save(f"photos/{number}.png", pixels(number, *(2 * [8 if number < 36 else 200])))
     cache = Cache(dir="cache", budget="300KB")
     datamods.SuperResolution(path="photos", cache=cache).prepare()
-    assert "Caching" not in caplog.text or "Reading straight" in caplog.text
+    assert "Reading straight" in caplog.text
     assert not cache.entries()
     datamods.ObjectsRoom(path=rooms(), cache=cache).prepare()
     with pytest.raises(CacheError, match="there is room for 13"):
