@@ -25,4 +25,4 @@ for name, (count, *overrides) in ROWS.items():
     strip = Image.fromarray(pictures.sheet([[picture[0] if picture.ndim == 4 else picture for picture in drawn]]))
     rows.append([pictures.text(name, 90), np.asarray(strip.resize((800, 800 * strip.height // strip.width)))])
 page = Image.fromarray(pictures.sheet(rows, gap=6))
-page.quantize(dither=Image.Dither.NONE).save(Path(__file__).with_name("samples.png"), optimize=True)
+page.save(Path(__file__).with_name("samples.jpg"), quality=90, subsampling=0)

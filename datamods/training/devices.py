@@ -1,5 +1,6 @@
 """Where a run computes, and in what precision."""
 
+import json
 import os
 from typing import Literal
 
@@ -29,17 +30,24 @@ class Strategy(Settings):
         for gpu in gpus:
             tf.config.experimental.set_memory_growth(gpu, True)
         if worker_place(self.kind)[0]:
-            resolver = None
-            if not os.environ.get("TF_CONFIG"):
-                port = 20000 + int(os.environ.get("SLURM_JOB_ID", 0)) % 600 * 16  # Jobs that share a node differ.
-                resolver = tf.distribute.cluster_resolver.SlurmClusterResolver(
-                    port_base=port, gpus_per_node=len(gpus), gpus_per_task=len(gpus), auto_set_gpu=False
-                )
-            return tf.distribute.MultiWorkerMirroredStrategy(resolver)
+            if not json.loads(os.environ.get("TF_CONFIG") or "{}").get("cluster"):
+                os.environ["TF_CONFIG"] = _slurm_cluster()
+            return tf.distribute.MultiWorkerMirroredStrategy()
         devices = [device.name for device in tf.config.list_logical_devices("GPU" if gpus else "CPU")]
         if self.kind == "one_device" or (self.kind == "auto" and len(devices) == 1):
             return tf.distribute.OneDeviceStrategy(devices[0])
         return tf.distribute.MirroredStrategy(devices, None if gpus else tf.distribute.ReductionToOneDevice())
+
+
+def _slurm_cluster() -> str:
+    """Returns a TF_CONFIG for the tasks of this Slurm step."""
+    port = 20000 + int(os.environ.get("SLURM_JOB_ID", 0)) % 600 * 16  # Jobs that share a node differ.
+    # The resolver lists only as many tasks as it can give GPUs to, so it is told of plenty. Slurm hands them out.
+    resolver = tf.distribute.cluster_resolver.SlurmClusterResolver(
+        port_base=port, gpus_per_node=16, gpus_per_task=1, auto_set_gpu=False
+    )
+    cluster = resolver.cluster_spec().as_dict()
+    return json.dumps({"cluster": cluster, "task": {"type": resolver.task_type, "index": resolver.task_id}})
 
 
 def has_gpu() -> bool:

@@ -179,6 +179,12 @@ def workers(*arguments):
     return [subprocess.Popen([*TRAIN, *arguments], env=os.environ | {"TF_CONFIG": place}) for place in places]
 
 
+def slurm_tasks(*arguments):
+    step = {"JOB_ID": os.getpid(), "STEP_NUM_TASKS": 2, "STEP_NODELIST": "localhost", "STEP_TASKS_PER_NODE": 2}
+    places = [{f"SLURM_{name}": str(value) for name, value in (step | {"PROCID": rank}).items()} for rank in range(2)]
+    return [subprocess.Popen([*TRAIN, *arguments], env=os.environ | place) for place in places]
+
+
 def test_one_replica_two_replicas_and_two_workers_agree_even_when_one_worker_is_killed(cli):
     settings = [
         *PROBE,
@@ -197,7 +203,7 @@ def test_one_replica_two_replicas_and_two_workers_agree_even_when_one_worker_is_
             process.wait()
     (folder,) = Path("outputs").glob("*/*")
     steps = f"trainer.steps={int(max(folder.glob('checkpoints/step-*')).stem[5:]) + 20}"
-    assert [process.wait(120) for process in workers(f"resume={folder}", steps)] == [0, 0]
+    assert [process.wait(120) for process in slurm_tasks(f"resume={folder}", steps)] == [0, 0]
     train(
         *settings,
         steps,
