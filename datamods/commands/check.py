@@ -3,7 +3,9 @@
 import argparse
 import collections
 import hashlib
+import itertools
 import logging
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -29,9 +31,9 @@ def _balance(module: DataModule, name: str) -> str:
     counts = module.class_counts(name)
     ordered = sorted(counts, key=counts.__getitem__)
     if len(counts) <= 12:
-        return ", ".join(f"{label} {count}" for label, count in counts.items())
+        return ", ".join(f"{count} of '{label}'" for label, count in counts.items())
     marks = {"fewest": ordered[0], "median": ordered[len(counts) // 2], "most": ordered[-1]}
-    return ", ".join(f"{mark} {counts[label]} ({label})" for mark, label in marks.items())
+    return ", ".join(f"{mark} {counts[label]} of '{label}'" for mark, label in marks.items())
 
 
 def _survey(module: DataModule) -> list[str]:
@@ -63,6 +65,15 @@ def _survey(module: DataModule) -> list[str]:
     return repeats
 
 
+def _merged(lines: list[str]) -> Iterator[str]:
+    """Makes one line of neighbouring records that have the same fault."""
+    parsed = (re.fullmatch(r"(.*), record (\d+): (.*)|.*", line) for line in lines)
+    runs = itertools.groupby(enumerate(filter(None, parsed)), lambda x: (x[1][1], x[1][3], int(x[1][2] or 0) - x[0]))
+    for (file, cause, _), run in runs:
+        first, *rest = (match for _, match in run)
+        yield f"{file}, records {first[2]} to {rest[-1][2]}: {cause}" if rest else first[0]
+
+
 def run(flags: argparse.Namespace) -> None:
     strict: DataModule = build(flags.config["data"], "data")
     module, problems = strict.replace(skip_bad=True), []
@@ -79,6 +90,10 @@ def run(flags: argparse.Namespace) -> None:
         start_logging()
     problems = list(dict.fromkeys([error for table in module.tables for error in table.skipped] + problems))
     if problems:
-        listed = "".join(f"\n  {line}" for problem in problems for line in problem.splitlines())
-        raise DataError(f"The data is not fit to train on:{listed}")
+        lines = list(dict.fromkeys(line for problem in problems for line in problem.splitlines()))
+        listed = "".join(f"  {line}\n" for line in _merged(lines))
+        raise DataError(
+            f"The data is not fit to train on:\n{listed}Faults in all: {len(lines)}. "
+            "Bad examples can be left out with data.skip_bad=true."
+        )
     log.info("The data is fit to train on.")

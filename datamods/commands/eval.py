@@ -64,19 +64,21 @@ def run(flags: argparse.Namespace) -> None:
     scorer, state = restored(flags)
     task, module, keys = scorer.task, scorer.module, set(map(key_of, flags.overrides))
     split = flags.split or ("test" if "data.test_path" in keys else "val")
+    name = split
     if not flags.split and "data.path" in keys and not keys & {"data.val_path", "data.test_path"}:
         split = list(module.splits)[-1]  # All of it, unless its format has splits of its own: then the last.
+        name = "all" if split == "train" else split
     module.split(split)
-    folder = new_path(flags.out, flags.run / f"eval-{split}")
+    folder = new_path(flags.out, flags.run / f"eval-{name}")
     rows, path = scorer.rows(split), module.split(split).table.source.path
     with whole(folder) as partial:
         partial.mkdir()
         metrics = task.summarise(split, rows) | task.export(split, rows, partial)
-        about = {"step": state["step"], "split": split, "path": path, "examples": len(module.split(split))}
+        about = {"step": state["step"], "split": name, "path": path, "examples": len(module.split(split))}
         skipped = sum(len(table.skipped) for table in module.tables)
         demo = module.demo and not getattr(module, f"{split}_path", None)
         runs.write_json(
             partial / runs.RESULT, about | {"metrics": finite(metrics), "demo_data": demo, "skipped": skipped}
         )
-    log.info("Step %d on %d examples of %s (%s): %s", state["step"], about["examples"], path, split, describe(metrics))
+    log.info("Step %d on %d examples of %s (%s): %s", state["step"], about["examples"], path, name, describe(metrics))
     log.info("Saved in %s", folder)

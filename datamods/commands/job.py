@@ -106,7 +106,7 @@ def _conclude(loop: "Loop") -> dict[str, Any]:
         rows = loop.rows(split)
         scores = task.summarise(split, rows) | (task.export(split, rows, loop.folder) if loop.chief else {})
         loop.summaries.scalars("train_split" if split == "train" else split, scores, loop.step)
-        log.info("%s (%d rows): %s", split, len(rows["loss"]), describe(scores))
+        log.info("Final scores on %s: %s", split, describe(scores))
         metrics |= {name if split == "val" else f"{split}/{name}": value for name, value in scores.items()}
     if loop.chief and (points := task.projection(loop.stepper.model, "val" if "val" in module.splits else "train")):
         loop.summaries.projection(*points)
@@ -154,7 +154,7 @@ def _train(config: Config, folder: Path, labels: dict[str, Any], saved: dict[str
         about = (
             f"{'Resuming at step ' + str(loop.step) + ' of' if loop.step else 'Training for'} {loop.last_step} steps: "
             f"{model.name}, {model.count_params():,} weights, {'supervised' if task.supervised else 'unsupervised'}, "
-            f"{precision} on {strategy.num_replicas_in_sync} replicas. Examples: "
+            f"{precision} on {strategy.num_replicas_in_sync} device(s). Examples: "
             + ", ".join(f"{len(split):,} {name}" for name, split in module.splits.items())
         )
         log.info("%s", about)

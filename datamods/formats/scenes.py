@@ -106,7 +106,10 @@ def _mismatch(layout: Layout, features: Features, image_size: int, mask_size: in
         and all(name in features for name in other.shapes)
     ]
     advice = " or ".join(
-        ("" if other.dataset == layout.dataset else f"data={other.dataset} ") + f"data.variant={other.variant}"
+        " ".join(
+            [f"data={other.dataset}"] * (other.dataset != layout.dataset)
+            + [f"data.variant={other.variant}"] * (sum(one.dataset == other.dataset for one in LAYOUTS) > 1)
+        )
         for other in fits
     )
     pixels = math.prod(layout.image[:-1])

@@ -70,6 +70,8 @@ def compression_of(path: PathLike) -> Compression:
         return ""
     if head.startswith(b"\x1f\x8b"):
         return "GZIP"
+    if head.startswith(b"PK\x03\x04"):
+        raise DataError(f"{path} is a zip archive. Unpack it, and give the folder.")
     if head[0] & 0x8F == 8 and int.from_bytes(head[:2], "big") % 31 == 0:
         return "ZLIB"
     raise DataError(

@@ -137,7 +137,7 @@ class Pose(DataModule):
             if source.joints != len(ours):
                 raise DataError(
                     f"{source.where(0)}: it has {source.joints} joints, but the skeleton has {len(ours)}. "
-                    "Check data.skeleton."
+                    "Check data.skeleton; a run keeps the one that it was trained with."
                 )
             theirs = [words(name) for name in source.skeleton.names] if source.skeleton else ours
             if theirs != ours and (set(theirs) == set(ours) or not self.skeleton):

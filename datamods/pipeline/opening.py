@@ -63,7 +63,7 @@ def _refuse(bad: dict[Any, Any], skip_bad: bool) -> None:
 
 def _refuse_empty(source: Source, count: int, bad: dict[Any, str]) -> None:
     if not count:
-        raise DataError("\n".join([*bad.values(), f"{source.path}: no usable examples. Check the path and the files."]))
+        raise DataError("\n".join([f"{source.path}: no usable examples. Check the path and the files.", *bad.values()]))
 
 
 def _direct(source: Source, limit: int | None, skip_bad: bool) -> Table:
@@ -228,6 +228,6 @@ def _preview(blocks: Iterator[tuple[list[Outcome], float]]) -> tuple[list[tuple[
     for outcomes, share in blocks:
         first.append((outcomes, share))
         size += _size(outcomes)
-        if len(first) == 32 or size > 2**25:
+        if (size and len(first) >= 32) or size > 2**25:
             break
     return first, size / max(share, 1e-12)

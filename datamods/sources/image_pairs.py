@@ -44,6 +44,17 @@ def _partners(highs: Sequence[str], root: str, low_path: str, scale: int) -> tup
     return partners, spare
 
 
+def _refuse_inputs_among_targets(root: str, files: Sequence[str]) -> None:
+    """A benchmark's top folder holds both, and reduced copies would leak between the splits."""
+    words = [set(re.findall("[a-z]+", file[len(root) :].lower())) for file in files]
+    low, high = (next((file for file, found in zip(files, words) if role in found), None) for role in ("lr", "hr"))
+    if low and high and low != high:
+        raise DataError(
+            f"{root} holds both sharp images ({high}) and reduced ones ({low}). "
+            "Give data.path a folder or glob of the first kind, and data.low_path one of the second."
+        )
+
+
 def _rgb(image: np.ndarray) -> np.ndarray:
     return image if image.shape[-1] == 3 else image.repeat(3, axis=-1)
 
@@ -63,6 +74,7 @@ class ImagePairSource(Source):
             if not self.highs:
                 raise DataError(f"{path}: every image here is also in {low_path}. Give two different folders.")
             self.lows, spare = _partners(self.highs, root, low_path, scale)
+        _refuse_inputs_among_targets(root, self.highs)
         files = [*self.highs, *filter(None, self.lows)] if low_path else self.highs
         super().__init__(path, files, low_path=low_path, scale=scale if low_path else None)
         for index in (index for index, low in enumerate(self.lows if low_path else ()) if low is None):

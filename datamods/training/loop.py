@@ -201,7 +201,7 @@ class Loop:
             if self.options.monitor:
                 raise ConfigError(f"trainer.monitor={self.monitor} is not a metric. {suggest(self.monitor, metrics)}")
             self.monitor = "loss"  # The task's own does not apply, as with foreground ARI in empty rooms.
-        log.info("step %d  %s", self.step, describe(metrics))
+        log.info("Step %d on val: %s", self.step, describe(metrics))
         self.summaries.scalars("val", metrics, self.step)
         for name, figure in self.task.figures("val", rows).items():
             self.summaries.pictures(f"val/{name}", [figure], self.step)

@@ -116,7 +116,12 @@ def test_check_lists_every_bad_file_and_every_leak(cli):
     error = cli("check", "data=sr", "data.path=train", "data.val_path=val", code=1).err
     assert "train/1.png" in error and "train/4.png" in error
     assert re.search(r"copy.bmp \(val\) is identical to .*train/2.png \(train\)", error)
-    assert "c0 3, c1 3" in cli("check", "data=clips", *small("clips"), "data.val_fraction=0").out
+    assert "3 of 'c0', 3 of 'c1'" in cli("check", "data=clips", *small("clips"), "data.val_fraction=0").out
+
+
+def test_check_says_once_what_is_wrong_with_a_run_of_records(cli):
+    error = cli("check", f"data.path={rooms(entities=4)}", code=1).err
+    assert error.count("data.variant=empty_room") == 1 and "records 0 to 9" in error
 
 
 def test_the_mean_clip_is_in_the_originals_form_and_centres_the_data(cli):
@@ -214,6 +219,7 @@ def test_eval_repeats_the_runs_scores_and_keeps_its_classes_and_mean_on_other_da
     shutil.rmtree("videos")
     for label in range(2):
         cli("eval", "run", f"data.path=other{label}", "--out", f"scored{label}")
+    assert result("scored0")["split"] == "all"
     assert np.mean([result(f"scored{label}")["metrics"]["loss"] for label in range(2)]) == pytest.approx(
         result("run")["metrics"]["loss"]
     )

@@ -117,3 +117,8 @@ def test_ssim_agrees_with_scikit_image():
     b = a + pixels(0, 30, 41)[..., 0] / 8
     expected = structural_similarity(a, b, data_range=255, gaussian_weights=True, use_sample_covariance=False)
     assert ssim(tf.constant(a[None]), tf.constant(b[None])).numpy() == pytest.approx(expected)
+
+
+def test_a_benchmarks_top_folder_is_not_taken_for_sharp_images(div2k):
+    with pytest.raises(DataError, match=r"holds both sharp images .* and reduced ones"):
+        datamods.SuperResolution(path=".").prepare()
