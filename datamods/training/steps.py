@@ -129,7 +129,8 @@ class Stepper(Scorer):
         It gives [the loss, the seconds spent waiting for data], and the first batch that this process was fed.
         """
         batches = iter(self.module.train_dataset(step * self.options.accumulate, self.context, self.on_device))
-        return tf.function(lambda: self._step(batches), autograph=False).get_concrete_function()
+        # A concrete function would keep only the iterator's handle, and its Python reader would be collected.
+        return tf.function(lambda: self._step(batches), autograph=False)
 
     def anyone(self, flag: bool) -> bool:
         """Returns whether any worker passed True. All must call it at the same step."""

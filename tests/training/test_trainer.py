@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shlex
@@ -357,3 +358,11 @@ next(batches)
 time.sleep(0.1)
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60).returncode == 0
+
+
+def test_garbage_collection_does_not_take_the_reader_away(cli, monkeypatch):
+    monkeypatch.setattr("datamods.training.loop.describe", lambda _: str(gc.collect()))
+    cli("train", *PROBE, "trainer.steps=600", "trainer.log_every=200", "trainer.eval_every=200", "hydra.run.dir=run")
+    batches = iter(datamods.Embeddings(path="vectors.npz", episode=None).train_dataset())
+    gc.collect()
+    assert result("run")["step"] == sum(1 for _ in zip(range(600), batches))
