@@ -95,6 +95,8 @@ def reported() -> Iterator[None]:
         yield
     except KeyboardInterrupt:
         raise SystemExit(130) from None
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        raise SystemExit(141) from None
     except Exception as error:
         if (message := explain(error)) is None:
             log.debug("The command failed.", exc_info=True)
