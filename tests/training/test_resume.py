@@ -68,7 +68,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(cli):
 
 
 def test_a_run_folder_of_format_1_still_opens(cli):
-    shutil.copytree(ROOT / "tests/stored/run-format-1", "run")
+    shutil.copytree(ROOT / "tests/stored/format-1/demo/run", "run")
     cli("eval", "run", "--out", "scored")
     assert result("scored")["metrics"] == pytest.approx(result("run")["metrics"])
     assert "Resuming at step 5 " in cli("train", "resume=run", "trainer.steps=6").out
