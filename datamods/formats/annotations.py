@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from datamods.errors import DataError
-from datamods.formats.images import IMAGE_SUFFIXES
+from datamods.formats.kinds import IMAGE_SUFFIXES
 from datamods.formats.skeletons import Skeleton, load_skeleton, skeleton_from_names
 from datamods.formats.text import read_json, read_lines
 

@@ -4,26 +4,35 @@ import functools
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from datamods.errors import DataError, located
-from datamods.formats.files import find_files, unreadable, with_suffix
+from datamods.formats.files import find_files, unreadable
+from datamods.formats.kinds import is_image
 
 MAX_PIXELS = 150_000_000
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff")
-is_image = with_suffix(*IMAGE_SUFFIXES)
+IMAGE_FORMATS = "JPEG, PNG, WebP, AVIF, GIF, BMP, TIFF or PNM"
 
 Method = Literal["antialias", "bicubic", "corners", "centres", "legacy", "nearest"]
 
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "PPM")
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _TOO_LARGE = f"the image is over the limit of {MAX_PIXELS // 10**6} million pixels. Cut it into tiles."
 
 
 def find_images(path: str) -> tuple[str, list[str]]:
-    return find_files(path, is_image, "images (JPEG, PNG, WebP, BMP or TIFF)")
+    return find_files(path, is_image, f"images ({IMAGE_FORMATS})")
 
 
 @contextmanager
@@ -33,11 +42,19 @@ def _decoding() -> Iterator[None]:
     except Image.DecompressionBombError:
         raise DataError(_TOO_LARGE) from None
     except UnidentifiedImageError:
-        raise DataError("not a JPEG, PNG, WebP, BMP or TIFF image. Replace or remove it.") from None
+        raise DataError(f"not a {IMAGE_FORMATS} image. Replace or remove it.") from None
     except DataError:
         raise
     except Exception as error:  # Pillow's plugins raise many types on damaged files.
         raise DataError(f"the image is damaged ({error}). Replace or remove it.") from None
+
+
+def _orientation(image: Image.Image) -> Any:
+    """Returns the EXIF orientation. A viewer shows a picture with malformed EXIF as it is stored, and so do we."""
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation)
+    except Exception:  # Pillow's parser raises many types.
+        return None
 
 
 def _upright(data: bytes | memoryview | io.BufferedReader) -> Image.Image:
@@ -45,9 +62,23 @@ def _upright(data: bytes | memoryview | io.BufferedReader) -> Image.Image:
         image = Image.open(data if isinstance(data, io.BufferedReader) else io.BytesIO(data), formats=_FORMATS)
         if image.width * image.height > MAX_PIXELS:
             raise DataError(_TOO_LARGE)
-        ImageOps.exif_transpose(image, in_place=True)
         image.load()
-        return image
+        if image.format == "PPM" and image.mode == "I":  # Pillow widens PNM's 16 bits, whose range is not in doubt.
+            return image.convert("I;16")
+        if (turn := _TURNS.get(_orientation(image))) is None:
+            return image
+        upright = image.transpose(turn)
+        upright.info.pop("exif", None)
+        return upright
+
+
+def is_animated(path: str) -> bool:
+    """Returns whether a picture file holds several frames. One that cannot be read is left for its decoder to name."""
+    try:
+        with _decoding(), Image.open(path, formats=_FORMATS) as image:
+            return bool(getattr(image, "is_animated", False))
+    except DataError:
+        return False
 
 
 def open_image(path: str) -> Image.Image:
@@ -59,19 +90,37 @@ def open_image(path: str) -> Image.Image:
         raise unreadable(path, error) from None
 
 
+def over_grey(image: Image.Image) -> Image.Image:
+    """Lays a picture with transparency over mid-grey, on which neither black nor white ink vanishes. Returns RGB."""
+    ground = Image.new("RGBA", image.size, (128, 128, 128, 255))
+    return Image.alpha_composite(ground, image.convert("RGBA")).convert("RGB")
+
+
+def _eight_bits(image: Image.Image) -> Image.Image:
+    """Scales 16-bit and floating-point grey, which Pillow's own conversion would clip to white."""
+    values, top = np.asarray(image), 1 if image.mode == "F" else 65535
+    if image.mode == "I" or not (values.min() >= 0 and values.max() <= top):
+        raise DataError(
+            f"its values, {values.min()} to {values.max()}, are signed or of 32 bits, so the file does not say which "
+            "is white. Save it with 8 or 16 unsigned bits a channel, or as floats from 0 to 1."
+        )
+    levels = np.rint(values * np.float32(255 / top)).astype(np.uint8)
+    if "transparency" in image.info:
+        levels[values == image.info["transparency"]] = 128
+    return Image.fromarray(levels)
+
+
 def _pixels(image: Image.Image, keep_grey: bool) -> np.ndarray:
-    if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these to white.
-        values, top = np.asarray(image), 1 if image.mode == "F" else 65535
-        if not (values.min() >= 0 and values.max() <= top):
-            raise DataError(f"pixel values lie outside 0 to {top}. Save the image with 8 or 16 bits a channel.")
-        image = Image.fromarray(np.rint(values * np.float32(255 / top)).astype(np.uint8))
-    image.info.pop("transparency", None)
+    if image.mode.startswith(("I", "F")):
+        image = _eight_bits(image)
     mode = "L" if keep_grey and image.mode in ("1", "L", "LA") else "RGB"
+    if image.has_transparency_data:
+        image = over_grey(image)
     return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
 
 
 def decode_image(data: bytes | memoryview) -> np.ndarray:
-    """Returns upright uint8 RGB, [H, W, 3]. Alpha is dropped, as TensorFlow's and Pillow's own readers drop it."""
+    """Returns upright uint8 RGB, [H, W, 3]. Transparent pixels are laid over mid-grey."""
     return _pixels(_upright(data), keep_grey=False)
 
 

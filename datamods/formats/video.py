@@ -8,6 +8,8 @@ import contextlib
 import dataclasses
 import itertools
 import math
+import os
+import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
@@ -17,22 +19,28 @@ import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 from fastcrc import crc32
+from PIL import Image
 
 from datamods.errors import DataError
-from datamods.formats.files import PathLike, with_suffix
-from datamods.formats.images import Method, read_image, resize
-
-VIDEO_SUFFIXES = (".avi", ".mp4", ".m4v", ".mkv", ".webm", ".mov")
-is_video = with_suffix(*VIDEO_SUFFIXES)
+from datamods.formats.files import PathLike
+from datamods.formats.images import Method, over_grey, read_image, resize
 
 MAX_FRAMES = 1_000_000
 MAX_FRAME_PIXELS = 8192 * 8192
 
 # Playlists and the like would let a file with a video's name open other files.
-_OPTIONS = {"format_whitelist": "avi,mov,matroska,mpeg,mpegts,flv,ogg,asf", "protocol_whitelist": "file"}
+_OPTIONS = {
+    "format_whitelist": "avi,mov,matroska,mpeg,mpegvideo,mpegts,flv,ogg,asf,gif",
+    "protocol_whitelist": "file",
+}
 _NO_PROBING = {"probesize": "32", "analyzeduration": "1", "fpsprobesize": "0"}
 _REORDERING = 4  # How far a frame's packet usually is from its place in the video, at most.
 _FIX = "Replace or remove it."
+_HDR_TRANSFERS = {16: "PQ", 18: "HLG"}  # By their numbers in ITU-T H.273.
+_TONE_MAP = (
+    "zscale=t=linear:npl=203,format=gbrpf32le,zscale=p=bt709,tonemap=mobius:desat=0,"
+    "zscale=t=bt709:m=bt709:r=tv,format=yuv420p"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,6 +90,50 @@ class FrameFolder(LazyClip):
         return frames
 
 
+@dataclasses.dataclass(frozen=True)
+class _Display:
+    """How a player shows stored frames: stretched to square pixels, then transposed, mirrored and tilted."""
+
+    stored: tuple[int, int]  # Height and width.
+    aspect: float  # A stored pixel's width to its height.
+    transposed: bool
+    steps: tuple[int, int]  # Along rows and columns after transposing; -1 mirrors.
+    tilt: float  # Degrees clockwise that are left after the quarter turns.
+
+    @classmethod
+    def of(cls, frame: av.VideoFrame, stream: Any) -> "_Display":
+        stated: Any = frame.side_data.get("DISPLAYMATRIX")
+        # It maps (x, y) in the stored frame to the screen. Its scale is part of the pixel aspect already.
+        matrix = np.eye(2) if stated is None else np.frombuffer(bytes(stated), np.int32).reshape(3, 3)[:2, :2].T
+        transposed = bool(abs(matrix[1, 0]) > abs(matrix[0, 0]))
+        matrix = matrix[:, ::-1] if transposed else matrix
+        across, down = (-1 if entry < 0 else 1 for entry in matrix.diagonal())
+        tilt = round(math.degrees(math.atan2(across * matrix[1, 0], across * matrix[0, 0])), 1)
+        aspect = float(stream.sample_aspect_ratio or 1)
+        return cls((frame.height, frame.width), aspect, transposed, (down, across), tilt)
+
+    def turned(self, size: tuple[int, int]) -> tuple[int, int]:
+        return (size[1], size[0]) if self.transposed else size
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.turned((self.stored[0], max(round(self.stored[1] * self.aspect), 1)))
+
+    def upright(self, pixels: np.ndarray) -> np.ndarray:
+        pixels = (pixels.swapaxes(0, 1) if self.transposed else pixels)[:: self.steps[0], :: self.steps[1]]
+        return np.asarray(Image.fromarray(pixels).rotate(-self.tilt, Image.Resampling.BILINEAR)) if self.tilt else pixels
+
+
+def _refuse_hdr(path: str, frame: av.VideoFrame) -> None:
+    if transfer := _HDR_TRANSFERS.get(frame.color_trc):
+        converted = f"{os.path.splitext(path)[0]}-sdr.mp4"
+        command = shlex.join(["ffmpeg", "-i", path, "-vf", _TONE_MAP, "-crf", "16", converted])
+        raise DataError(
+            f"{path}: the video is HDR ({transfer}), and would come out washed out. "
+            f"Convert it with `{command}`, and move the original away."
+        )
+
+
 def _mark(frame: av.VideoFrame) -> int:
     """A 64-bit checksum of a frame's timestamp and pixels."""
     checksum = 0 if frame.pts is None else frame.pts % 2**32
@@ -89,30 +141,36 @@ def _mark(frame: av.VideoFrame) -> int:
     rows = np.frombuffer(planes[0], np.uint8, planes[0].height * planes[0].line_size).reshape(planes[0].height, -1)
     # Rows end in padding of no fixed content. A timestamp tells neighbours apart, so then a few rows will do.
     pixels = frame.to_ndarray(format="rgb24") if frame.pts is None else rows[::8, : planes[0].width]
-    return int(checksum << 32 | crc32.iscsi(pixels.tobytes()))
+    palette = bytes(planes[1]) if frame.format.has_palette else b""  # A seek can skip the packet that carries it.
+    return int(checksum << 32 | crc32.iscsi(pixels.tobytes() + palette))
 
 
 class Video(LazyClip):
     """Opening one decodes it once, to count its frames and learn where seeking works.
 
-    That pass keeps the frames in `frames` if they come to at most `keep` bytes.
+    That pass keeps the frames in `frames` if they come to at most `keep` bytes. `times` holds the second at which
+    each frame starts, counted from the first.
     """
 
     def __init__(self, path: str, scaling: Scaling, keep: int = 0) -> None:
         self.path, self.scaling = path, scaling
         self._keys: dict[int, int] = {}  # Each key frame's timestamp, by its number.
         marks: list[int] = []
+        times: list[float] = []
         kept: list[np.ndarray] | None = []
         with self._opened() as (container, stream):
             reformatter = VideoReformatter()
             for frame in self._checked(container, stream):
                 if not marks:
-                    self._turns = round(frame.rotation / 90) % 4
-                    self._stored = (frame.height, frame.width)
-                    self._size = scaling.target(self._stored[:: -1 if self._turns % 2 else 1])
+                    _refuse_hdr(path, frame)
+                    self._display, gap = _Display.of(frame, stream), 1 / float(stream.guessed_rate or 25)
+                    if not 1 / 16 <= self._display.aspect <= 16:
+                        raise DataError(f"{path}: its pixel aspect is over the limit of 16 to 1. {_FIX}")
+                    self._size = scaling.target(self._display.size)
                 if frame.key_frame and frame.pts is not None:
                     self._keys[len(marks)] = frame.pts
                 marks.append(_mark(frame))
+                times.append(frame.time if frame.pts is not None else times[-1] + gap if times else 0.0)
                 if len(marks) > MAX_FRAMES:
                     raise DataError(f"{path}: over the limit of {MAX_FRAMES:,} frames. Cut it into shorter videos.")
                 if kept is not None and len(marks) * math.prod(self._size) * 3 <= keep:
@@ -122,7 +180,7 @@ class Video(LazyClip):
         if not marks:
             raise DataError(f"{path}: no frame can be decoded. {_FIX}")
         self._marks, self.shape = np.array(marks, np.uint64), (len(marks), *self._size, 3)
-        self.frames = np.stack(kept) if kept else None
+        self.frames, self.times = np.stack(kept) if kept else None, np.sort(times) - min(times)
 
     @contextlib.contextmanager
     def _opened(self, hasty: bool = False) -> Iterator[tuple[Any, Any]]:
@@ -161,10 +219,14 @@ class Video(LazyClip):
 
     def _pixels(self, frame: av.VideoFrame, reformatter: VideoReformatter) -> np.ndarray:
         # FFmpeg's bilinear filter widens as it shrinks, and converts the colours in the same pass.
-        upright = self._size[:: -1 if self._turns % 2 else 1]
-        height, width = upright if self.scaling.method == "antialias" else self._stored
-        pixels = np.rot90(reformatter.reformat(frame, width, height, "rgb24", threads=1).to_ndarray(), self._turns)
-        return resize(pixels, self._size, self.scaling.method)
+        display = self._display
+        height, width = display.turned(self._size) if self.scaling.method == "antialias" else display.stored
+        if frame.format.components[-1].is_alpha:
+            rgba = reformatter.reformat(frame, format="rgba", threads=1).to_ndarray()
+            pixels = resize(np.asarray(over_grey(Image.fromarray(rgba))), (height, width))
+        else:
+            pixels = reformatter.reformat(frame, width, height, "rgb24", threads=1).to_ndarray()
+        return resize(display.upright(pixels), self._size, self.scaling.method)
 
     def _frames(self, numbers: list[int]) -> dict[int, np.ndarray]:
         found: dict[int, np.ndarray] = {}

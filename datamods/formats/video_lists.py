@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from datamods.errors import DataError, located
 from datamods.formats.text import read_lines, split_cells
-from datamods.formats.video import is_video
+from datamods.formats.kinds import is_video
 
 UCF_NAME = re.compile(r"v_.+_g(\d+)_c\d+", re.IGNORECASE)
 

@@ -20,7 +20,7 @@ from datamods.settings import Location, Settings
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1  # Raise it when the layout or any decoder's output changes: entries are then rebuilt.
+FORMAT = 2  # Raise it when the layout or any decoder's output changes: entries are then rebuilt.
 ENTRY_NAME = re.compile(r"\w+-[0-9a-f]{16}")
 
 

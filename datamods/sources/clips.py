@@ -15,7 +15,8 @@ from datamods.formats.files import absolute, find_files, is_record_file, list_fi
 from datamods.formats.folders import class_folders
 from datamods.formats.images import covering, is_image, resize
 from datamods.formats.meta_dataset import record_label
-from datamods.formats.video import FrameFolder, LazyClip, Scaling, Video, is_video
+from datamods.formats.video import FrameFolder, LazyClip, Scaling, Video
+from datamods.formats.kinds import is_video
 from datamods.formats.video_lists import UCF_NAME, Row, read_class_index, read_video_list
 from datamods.pipeline.opening import MAX_EXAMPLE_BYTES
 from datamods.pipeline.records import RecordSource
