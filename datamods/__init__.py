@@ -16,16 +16,16 @@ if TYPE_CHECKING:
     from datamods.formats.scenes import read_scenes as read_scenes
     from datamods.formats.scenes import write_scenes as write_scenes
     from datamods.formats.skeletons import Skeleton as Skeleton
-    from datamods.modules.clips import Clips as Clips
-    from datamods.modules.embeddings import Embeddings as Embeddings
-    from datamods.modules.few_shot import FewShot as FewShot
-    from datamods.modules.objects_room import Cater as Cater
-    from datamods.modules.objects_room import Clevr as Clevr
-    from datamods.modules.objects_room import MultiDSprites as MultiDSprites
-    from datamods.modules.objects_room import ObjectsRoom as ObjectsRoom
-    from datamods.modules.objects_room import Tetrominoes as Tetrominoes
-    from datamods.modules.pose import Pose as Pose
-    from datamods.modules.sr import SuperResolution as SuperResolution
+    from datamods.modules.clips.module import Clips as Clips
+    from datamods.modules.few_shot.embeddings import Embeddings as Embeddings
+    from datamods.modules.few_shot.images import FewShot as FewShot
+    from datamods.modules.pose.module import Pose as Pose
+    from datamods.modules.scenes.module import Cater as Cater
+    from datamods.modules.scenes.module import Clevr as Clevr
+    from datamods.modules.scenes.module import MultiDSprites as MultiDSprites
+    from datamods.modules.scenes.module import ObjectsRoom as ObjectsRoom
+    from datamods.modules.scenes.module import Tetrominoes as Tetrominoes
+    from datamods.modules.sr.module import SuperResolution as SuperResolution
     from datamods.pipeline.cache import Cache as Cache
     from datamods.pipeline.episodes import Episode as Episode
     from datamods.pipeline.module import DataModule as DataModule
@@ -39,12 +39,12 @@ _EXPORTS = {
     "formats.meta_dataset": "decode_embedding_record decode_image_record",
     "formats.scenes": "read_scenes write_scenes",
     "formats.skeletons": "Skeleton",
-    "modules.clips": "Clips",
-    "modules.embeddings": "Embeddings",
-    "modules.few_shot": "FewShot",
-    "modules.objects_room": "Cater Clevr MultiDSprites ObjectsRoom Tetrominoes",
-    "modules.pose": "Pose",
-    "modules.sr": "SuperResolution",
+    "modules.clips.module": "Clips",
+    "modules.few_shot.embeddings": "Embeddings",
+    "modules.few_shot.images": "FewShot",
+    "modules.scenes.module": "Cater Clevr MultiDSprites ObjectsRoom Tetrominoes",
+    "modules.pose.module": "Pose",
+    "modules.sr.module": "SuperResolution",
     "pipeline.cache": "Cache",
     "pipeline.episodes": "Episode",
     "pipeline.module": "DataModule",

@@ -26,8 +26,8 @@ class Settings(pydantic.BaseModel):
     )
 
     def __init__(self, /, **values: Any) -> None:
-        for name in values.keys() - type(self).model_fields.keys():
-            raise SettingError(f"{name} is not a setting. {suggest(name, type(self).model_fields)}")
+        for name in values.keys() - self.attributes().keys():
+            raise SettingError(f"{name} is not a setting. {suggest(name, self.attributes())}")
         try:
             super().__init__(**values)
         except pydantic.ValidationError as error:
@@ -38,9 +38,14 @@ class Settings(pydantic.BaseModel):
             shown = "" if isinstance(values[name], dict) else f"={values[name]}"
             raise SettingError(f"{name}{shown}: {cause[0].lower()}{cause[1:]}.") from None
 
+    @classmethod
+    def attributes(cls) -> dict[str, str]:
+        """Returns the attribute that holds each setting: one of the same name, unless the setting has an alias."""
+        return {field.alias or name: name for name, field in cls.model_fields.items()}
+
     def replace(self, **changes: Any) -> Any:
         """Returns a new object with some settings changed and nothing computed yet."""
-        return type(self)(**{name: getattr(self, name) for name in type(self).model_fields} | changes)
+        return type(self)(**{key: getattr(self, name) for key, name in self.attributes().items()} | changes)
 
 
 def _ordered(pair: tuple[float, float]) -> tuple[float, float]:

@@ -4,12 +4,24 @@ _target_: datamods.Clips
 path: null                  # a file, a folder, a glob or a URL; null uses demo data
 val_path: null              # separate validation data
 test_path: null             # separate test data, scored once when training ends
-val_fraction: 0.1           # share of path that is held out if nothing else gives validation data; the same for every
-                            # seed
+val_fraction: null          # share of videos held out if nothing else gives validation data; null is 0.1, and none of
+                            # records
+splits:                     # the folder names or column values of each split, where they are not the usual ones
+  train: null               # one name or a list; once it is set, folders and values that no split names are left out
+  val: null                 # [] says that no name means this split
+  test: null
+group: null                 # a regular expression on each example's name; examples with the same first group stay in
+                            # one split
 limit: null                 # use only this many examples of path
 skip_bad: false             # list and leave out damaged examples, in place of stopping at the first
 batch_size: 8               # global: divided among replicas, so adding devices does not change it
 seed: ${oc.select:seed,0}   # decides the order and the augmentation, never the splits
+columns:                    # a list's columns, by header or by number from 0, where the file does not say
+  path: null                # names each example's file, with or without its suffix
+  label: null               # folder takes each label from the class folder in the path
+  split: null               # holds train, val and test, or the values in data.splits
+  group: null               # rows with one value here stay in one split
+own_names: false            # true: folders that share file names hold unrelated examples, not pictures and their masks
 video_dir: null             # the folder that a list's paths start from; null looks beside the list and one level up
 record_shape: [16, 270, 480]  # [frames, height, width] of records, which do not store it
 classes: null               # class names in the order of their ids; null takes them from the training data

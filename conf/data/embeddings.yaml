@@ -6,6 +6,12 @@ val_path: null              # separate validation data
 test_path: null             # separate test data, scored once when training ends
 val_fraction: 0.1           # share held out if the data gives no validation split: of classes for episodes, of examples
                             # otherwise
+splits:                     # the folder names or column values of each split, where they are not the usual ones
+  train: null               # one name or a list; once it is set, folders and values that no split names are left out
+  val: null                 # [] says that no name means this split
+  test: null
+group: null                 # a regular expression on each example's name; examples with the same first group stay in
+                            # one split
 limit: null                 # use only this many examples of path
 skip_bad: false             # list and leave out damaged examples, in place of stopping at the first
 batch_size: null            # episodes, or examples, in a global batch; null is 2 episodes or 64 examples
@@ -13,6 +19,11 @@ seed: ${oc.select:seed,0}   # decides the order and the augmentation, never the 
 weights: null               # how often a training episode comes from each data set of path; null is equally often
 classes: null               # plain batches: class names in the order of their ids; null takes them from the training
                             # data
+columns:                    # a list's columns, by header or by number from 0, where the file does not say
+  path: null                # names each example's file, with or without its suffix
+  label: null               # folder takes each label from the class folder in the path
+  split: null               # holds train, val and test, or the values in data.splits
+  group: null               # rows with one value here stay in one split
 episode:                    # null gives plain labelled batches
   ways: 5                   # classes in an episode; null draws the number, by the data's hierarchy if it has one
   shots: 5                  # support examples of each class; null draws them, unevenly
@@ -28,8 +39,10 @@ episode:                    # null gives plain labelled batches
   ignore_hierarchy: 0.0     # chance of drawing classes from the whole split, when ways is null
   own_ids: false            # true if val_path and test_path number their classes afresh, so equal ids are not equal
                             # classes
-labels_path: null           # labels for a .npy path: .npy, or text with one to a line; null looks for NAME_labels or
-                            # labels beside it
+labels_path: null           # labels for a .npy path: .npy, text or a CSV, or a glob with one to a shard; null looks
+                            # beside each array
+val_labels_path: null       # the same for val_path
+test_labels_path: null      # the same for test_path
 cache:                      # decoded examples on disk; batches are the same with it and without it
   dir: null                 # null: $DATAMODS_CACHE, else the platform's user cache folder
   enabled: true             # false decodes from the files at every step; compressed records need the cache

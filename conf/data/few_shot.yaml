@@ -6,6 +6,12 @@ val_path: null              # separate validation data
 test_path: null             # separate test data, scored once when training ends
 val_fraction: 0.1           # share held out if the data gives no validation split: of classes for episodes, of examples
                             # otherwise
+splits:                     # the folder names or column values of each split, where they are not the usual ones
+  train: null               # one name or a list; once it is set, folders and values that no split names are left out
+  val: null                 # [] says that no name means this split
+  test: null
+group: null                 # a regular expression on each example's name; examples with the same first group stay in
+                            # one split
 limit: null                 # use only this many examples of path
 skip_bad: false             # list and leave out damaged examples, in place of stopping at the first
 batch_size: null            # episodes, or examples, in a global batch; null is 2 episodes or 64 examples
@@ -13,6 +19,11 @@ seed: ${oc.select:seed,0}   # decides the order and the augmentation, never the 
 weights: null               # how often a training episode comes from each data set of path; null is equally often
 classes: null               # plain batches: class names in the order of their ids; null takes them from the training
                             # data
+columns:                    # a list's columns, by header or by number from 0, where the file does not say
+  path: null                # names each example's file, with or without its suffix
+  label: null               # folder takes each label from the class folder in the path
+  split: null               # holds train, val and test, or the values in data.splits
+  group: null               # rows with one value here stay in one split
 episode:                    # null gives plain labelled batches
   ways: 5                   # classes in an episode; null draws the number, by the data's hierarchy if it has one
   shots: 5                  # support examples of each class; null draws them, unevenly
@@ -28,6 +39,8 @@ episode:                    # null gives plain labelled batches
   ignore_hierarchy: 0.0     # chance of drawing classes from the whole split, when ways is null
   own_ids: false            # true if val_path and test_path number their classes afresh, so equal ids are not equal
                             # classes
+image_dir: null             # the folder that a list's paths start from; null looks beside the list and one level up
+own_names: false            # true: folders that share file names hold unrelated images, not pictures and their masks
 size: [84, 84]              # [height, width]; the whole image is resized to it
 antialias: false            # false is Meta-Dataset's corner-aligned bilinear resize, on which published scores depend
 value_range: [-1.0, 1.0]    # of image

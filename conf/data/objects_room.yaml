@@ -6,6 +6,12 @@ val_path: null              # separate validation data
 test_path: null             # separate test data, scored once when training ends
 val_fraction: 0.1           # share of path that is held out if nothing else gives validation data; the same for every
                             # seed
+splits:                     # the folder names or column values of each split, where they are not the usual ones
+  train: null               # one name or a list; once it is set, folders and values that no split names are left out
+  val: null                 # [] says that no name means this split
+  test: null
+group: null                 # a regular expression on each example's name; examples with the same first group stay in
+                            # one split
 limit: null                 # use only this many examples of path
 skip_bad: false             # list and leave out damaged examples, in place of stopping at the first
 batch_size: 32              # global: divided among replicas, so adding devices does not change it

@@ -6,6 +6,12 @@ val_path: null              # separate validation data
 test_path: null             # separate test data, scored once when training ends
 val_fraction: 0.1           # share of path that is held out if nothing else gives validation data; the same for every
                             # seed
+splits:                     # the folder names or column values of each split, where they are not the usual ones
+  train: null               # one name or a list; once it is set, folders and values that no split names are left out
+  val: null                 # [] says that no name means this split
+  test: null
+group: null                 # a regular expression on each example's name; examples with the same first group stay in
+                            # one split
 limit: null                 # use only this many examples of path
 skip_bad: false             # list and leave out damaged examples, in place of stopping at the first
 batch_size: 16              # global: divided among replicas, so adding devices does not change it
@@ -13,6 +19,7 @@ seed: ${oc.select:seed,0}   # decides the order and the augmentation, never the 
 image_dir: null             # the folder of an annotation file's photos; null looks beside the file and one level up
 skeleton: null              # coco, aic, mpii, hand, hand_cpm or a YAML file like conf/skeleton's; null takes it from
                             # the annotations
+category: null              # the name or id of the COCO category to read, where a file has several skeletons
 head_boxes: null            # for PCKh: a .mat, .npy or .json with one box for each person of val_path, or else of path
 size: null                  # [height, width] of image; null is the records' own size, or 128 for annotations
 heatmap_size: null          # [height, width] of heatmaps; null is a quarter of size
@@ -44,9 +51,10 @@ augment:                    # training only; null turns all off. Geometry, colou
   rot90:                    # Turns by 1, 2 or 3 quarter turns, so p=0.75 makes all four ways up equally likely.
     _target_: datamods.augment.Rot90
     p: 0.0                  # chance of applying it to an example; 0 turns it off
-  flip:                     # Mirrors left to right. Left and right joints swap.
-    _target_: datamods.augment.Flip
-    p: 0.5                  # chance of applying it to an example; 0 turns it off
+  flip:                     # Mirrors left to right, and swaps left and right joints.
+    _target_: datamods.augment.FlipIfPaired
+    p: null                 # chance of applying it; null is 0.5 if every joint is known to be central or paired, and
+                            # else 0
   flip_vertical:            # Mirrors top to bottom. Left and right joints swap.
     _target_: datamods.augment.FlipVertical
     p: 0.0                  # chance of applying it to an example; 0 turns it off

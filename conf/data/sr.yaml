@@ -6,15 +6,22 @@ val_path: null              # separate validation data
 test_path: null             # separate test data, scored once when training ends
 val_fraction: 0.1           # share of path that is held out if nothing else gives validation data; the same for every
                             # seed
+splits:                     # the folder names or column values of each split, where they are not the usual ones
+  train: null               # one name or a list; once it is set, folders and values that no split names are left out
+  val: null                 # [] says that no name means this split
+  test: null
+group: null                 # a regular expression on each example's name; examples with the same first group stay in
+                            # one split
 limit: null                 # use only this many examples of path
 skip_bad: false             # list and leave out damaged examples, in place of stopping at the first
 batch_size: 16              # global: divided among replicas, so adding devices does not change it
 seed: ${oc.select:seed,0}   # decides the order and the augmentation, never the splits
-scale: 4                    # 2, 3, 4 or 8
+scale: 4                    # 2, 3, 4 or 8; 1 for pairs of equal size, such as RealSR's
 crop: 96                    # side of high in training, a multiple of scale; smaller images are enlarged
 low_path: null              # ready-made inputs for path, paired by name; null makes them by bicubic reduction
 val_low_path: null          # the same for val_path
 test_low_path: null         # the same for test_path
+own_names: false            # true: folders that share file names hold unrelated images, not inputs and targets
 antialias: true             # false gives Fast-SRGAN's aliased reduction, whose scores are not comparable with published
                             # ones
 low_range: [0.0, 1.0]       # of low

@@ -6,6 +6,7 @@ from datamods.augment.fields import Field
 from datamods.augment.geometric import (
     CropOrPad,
     Flip,
+    FlipIfPaired,
     FlipVertical,
     Jitter,
     ResizedCrop,
@@ -21,8 +22,9 @@ from datamods.augment.pixels import Blur, Erase, Jpeg, Noise
 
 __all__ = [
     "Blur", "Brightness", "Canvas", "ColourOp", "Contrast", "CropOrPad", "Cutmix", "Erase", "Field", "Flip",
-    "FlipVertical", "Frame", "GeometricOp", "Hue", "Jitter", "Jpeg", "MixingOp", "Mixup", "Noise", "Op", "PixelOp",
-    "ResizedCrop", "Rot90", "Rotate", "Saturation", "Shift", "Zoom", "affine", "colour_matrix", "picture_ops",
+    "FlipIfPaired", "FlipVertical", "Frame", "GeometricOp", "Hue", "Jitter", "Jpeg", "MixingOp", "Mixup", "Noise", "Op",
+    "PixelOp", "ResizedCrop", "Rot90", "Rotate", "Saturation", "Shift", "Zoom", "affine", "colour_matrix",
+    "picture_ops",
 ]  # fmt: skip
 
 _PICTURE_OPS: dict[str, type[Op]] = {

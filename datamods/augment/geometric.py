@@ -46,6 +46,13 @@ class Flip(GeometricOp):
         return affine(xx=-1)
 
 
+class FlipIfPaired(Flip):
+    """Mirrors left to right, and swaps left and right joints."""
+
+    p: Share | None = None  # type: ignore[assignment]
+    """chance of applying it; null is 0.5 if every joint is known to be central or paired, and else 0"""
+
+
 class FlipVertical(GeometricOp):
     """Mirrors top to bottom. Left and right joints swap."""
 

@@ -15,6 +15,7 @@ from tqdm import tqdm
 from datamods.commands.config import build
 from datamods.commands.console import start_logging
 from datamods.errors import DataError, DatamodsError
+from datamods.pipeline.account import account
 from datamods.pipeline.module import DataModule
 from datamods.pipeline.splits import Split
 
@@ -38,6 +39,7 @@ def _balance(module: DataModule, name: str) -> str:
 
 def _survey(module: DataModule) -> list[str]:
     """Describes each split, and returns a line for each example that is also in an earlier split."""
+    log.info("%s", "\n".join(account(module)))
     canvas = module.canvas(training=False)
     field = canvas.derive[0] if canvas.derive else canvas.input
     seen: dict[bytes, tuple[str, int]] = {}
@@ -88,12 +90,11 @@ def run(flags: argparse.Namespace) -> None:
         problems.append(str(error))
     finally:
         start_logging()
-    problems = list(dict.fromkeys([error for table in module.tables for error in table.skipped] + problems))
+    skipped = [error for table in module.tables for error in table.skipped]
+    advice = " Bad examples can be left out with data.skip_bad=true." * bool(skipped and not problems)
+    problems = list(dict.fromkeys(skipped + problems))
     if problems:
         lines = list(dict.fromkeys(line for problem in problems for line in problem.splitlines()))
         listed = "".join(f"  {line}\n" for line in _merged(lines))
-        raise DataError(
-            f"The data is not fit to train on:\n{listed}Faults in all: {len(lines)}. "
-            "Bad examples can be left out with data.skip_bad=true."
-        )
+        raise DataError(f"The data is not fit to train on:\n{listed}Faults in all: {len(lines)}.{advice}")
     log.info("The data is fit to train on.")

@@ -20,20 +20,20 @@ from datamods.commands.outputs import new_path
 from datamods.errors import ConfigError, DataError
 from datamods.formats import meta_dataset, tfrecord
 from datamods.formats.clip_records import encode_clip
-from datamods.formats.files import find_records, whole
-from datamods.formats.images import read_image
+from datamods.formats.files import whole
+from datamods.formats.images import orientation, read_image
 from datamods.formats.pose_records import encode_pose
 from datamods.formats.scenes import encode_scene
-from datamods.modules.clips import Clips
-from datamods.modules.episodic import Episodic
-from datamods.modules.objects_room import ObjectsRoom
-from datamods.modules.pose import Pose
-from datamods.modules.sr import SuperResolution
+from datamods.modules.clips.module import Clips
+from datamods.modules.few_shot.episodic import Episodic
+from datamods.modules.few_shot.sources import ImageFileSource
+from datamods.modules.pose.module import Pose
+from datamods.modules.scenes.folders import folder_scenes
+from datamods.modules.scenes.module import ObjectsRoom
+from datamods.modules.sr.module import SuperResolution
+from datamods.pipeline.listing.table import SPLITS
 from datamods.pipeline.module import DataModule
-from datamods.pipeline.source import SPLITS
 from datamods.pipeline.splits import Split
-from datamods.sources.few_shot import ImageFolderSource
-from datamods.sources.scene_folders import folder_scenes
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ def _scenes(module: ObjectsRoom, folder: Path, shards: int) -> tuple[int, dict[s
         records: Iterable[bytes] = (encode_scene(scene, layout) for scene in scenes)
     else:  # Records are only divided into shards.
         table = module.open(module.source(module.location), module.limit).table
-        bodies = (body for file in find_records(module.location) for body, _ in tfrecord.read_bodies(file))
+        bodies = (body for file in table.source.files for body, _ in tfrecord.read_bodies(file))
         count, kept = len(table.index), set(table.index.tolist())
         records = (bytes(tfrecord.verified(body)) for index, body in enumerate(bodies) if index in kept)
     return _write_shards(folder, records, count, shards, layout.compression), {"variant": module.variant}
@@ -159,9 +159,8 @@ def write_classes(module: Episodic, folder: Path, records: Callable[[Split, int]
 def _encoded(file: str) -> bytes:
     """A file's own bytes if TensorFlow decodes them as we do, and otherwise a PNG."""
     with Image.open(file) as image:
-        safe = (
-            image.format in ("JPEG", "PNG") and image.mode in ("1", "L", "RGB") and image.getexif().get(0x112, 1) == 1
-        )
+        plain = image.mode in ("1", "L", "RGB") and not image.has_transparency_data
+        safe = image.format in ("JPEG", "PNG") and plain and orientation(image) in (None, 1)
     return Path(file).read_bytes() if safe else pictures.encode(read_image(file))
 
 
@@ -170,9 +169,9 @@ def _classes(module: Episodic, folder: Path, shards: int) -> tuple[int, dict[str
     def records(split: Split, label: int) -> Iterator[bytes]:
         if module.field == "embedding":
             return (meta_dataset.embedding_record(row, label) for rows in module.inputs(split) for row in rows)
-        if not isinstance(source := split.table.source, ImageFolderSource):
+        if not isinstance(source := split.table.source, ImageFileSource):
             raise DataError(f"{source.path} holds records already. Give class folders of images.")
-        return (meta_dataset.image_record(_encoded(source.files[index]), label) for index in split.index)
+        return (meta_dataset.image_record(_encoded(source.file_of(index)), label) for index in split.index)
 
     return write_classes(module, folder, records), {}
 

@@ -20,7 +20,7 @@ from datamods.training.steps import Scorer
 
 log = logging.getLogger(__name__)
 
-_OF_THE_OLD_FILES = re.compile(r"(val|test|low|val_low|test_low|labels)_path|limit|weights|head_boxes")
+_OF_THE_OLD_FILES = re.compile(r"(val|test|(val_|test_)?(low|labels))_path|limit|weights|head_boxes|group")
 
 
 def _config(flags: argparse.Namespace) -> Config:
@@ -31,10 +31,10 @@ def _config(flags: argparse.Namespace) -> Config:
     config["strategy"] |= {"kind": "auto"}
     if "data.path" in keys:  # Other data is scored whole, and nothing that describes the old files applies to it.
         data |= {key: None for key in data if _OF_THE_OLD_FILES.fullmatch(key)} | {"val_fraction": 0}
-        data |= {key: dict.fromkeys(data[key]) for key in ("records", "extra") if key in data}
+        data |= {key: dict.fromkeys(data[key]) for key in ("records", "extra", "splits", "columns") if key in data}
     for split in ("val", "test"):
-        if f"data.{split}_path" in keys and f"{split}_low_path" in data:
-            data[f"{split}_low_path"] = None
+        if f"data.{split}_path" in keys:
+            data |= {key: None for key in (f"{split}_low_path", f"{split}_labels_path") if key in data}
     return compose(from_saved(config, flags.overrides), flags.config_dir, SAVED)
 
 

@@ -9,7 +9,7 @@ from datamods.commands.outputs import new_path
 from datamods.errors import ConfigError
 from datamods.formats.files import whole
 from datamods.formats.meta_dataset import embedding_record
-from datamods.modules.episodic import Episodic
+from datamods.modules.few_shot.episodic import Episodic
 from datamods.tasks.embedding import embedder
 
 log = logging.getLogger(__name__)

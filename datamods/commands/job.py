@@ -127,6 +127,7 @@ def _train(config: Config, folder: Path, labels: dict[str, Any], saved: dict[str
     console.import_tensorflow()
     import tensorflow as tf
 
+    from datamods.pipeline.account import account
     from datamods.training.devices import set_precision
     from datamods.training.loop import Interrupted, Loop
     from datamods.training.steps import Stepper
@@ -138,7 +139,8 @@ def _train(config: Config, folder: Path, labels: dict[str, Any], saved: dict[str
     precision = set_precision(saved["precision"] if saved else config["precision"])
     if options.deterministic:
         tf.config.experimental.enable_op_determinism()
-    module.prepare().split("train")
+    log.info("%s", "\n".join(account(module.prepare())))
+    module.split("train")
     identity, task = _data_identity(module), build_task(config, module)
     if saved:
         names = sorted(name for name in identity | saved["data"] if identity.get(name) != saved["data"].get(name))
@@ -151,8 +153,7 @@ def _train(config: Config, folder: Path, labels: dict[str, Any], saved: dict[str
         about = (
             f"{'Resuming at step ' + str(loop.step) + ' of' if loop.step else 'Training for'} {loop.last_step} steps: "
             f"{model.name}, {model.count_params():,} weights, {'supervised' if task.supervised else 'unsupervised'}, "
-            f"{precision} on {strategy.num_replicas_in_sync} device(s). Examples: "
-            + ", ".join(f"{len(split):,} {name}" for name, split in module.splits.items())
+            f"{precision} on {strategy.num_replicas_in_sync} device(s)."
         )
         log.info("%s", about)
         if chief:

@@ -46,12 +46,12 @@ def quoted(text: str) -> str:
 
 
 def as_typed(override: str, sweeping: bool = False) -> str:
-    """Quotes a path that Hydra would reject or misread, such as `my data/é`, `a=b` or `2024_01`."""
+    """Quotes a path or a pattern that Hydra would reject or misread, such as `my data/é`, `a=b` or `2024_01`."""
     name, equals, value = override.partition("=")
     if (
         not equals
         or override.startswith("-")
-        or not is_path(key_of(override), value)
+        or not (is_path(key_of(override), value) or key_of(override) == "data.group")
         or value in ("", "null")
         or value[0] in "'\""
     ):

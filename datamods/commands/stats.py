@@ -14,8 +14,8 @@ from datamods.commands.config import build
 from datamods.commands.outputs import new_path
 from datamods.errors import ConfigError
 from datamods.formats.files import whole
-from datamods.modules.clips import Clips
-from datamods.modules.episodic import Episodic
+from datamods.modules.clips.module import Clips
+from datamods.modules.few_shot.episodic import Episodic
 from datamods.pipeline.module import DataModule
 
 log = logging.getLogger(__name__)

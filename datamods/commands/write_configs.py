@@ -69,9 +69,9 @@ def _entry(key: str, value: Any, comment: str, indent: str, episodic: bool) -> I
 
 def _settings(settings: Settings, indent: str, episodic: bool) -> Iterator[str]:
     comments = _comments(type(settings))
-    for name in sorted(type(settings).model_fields, key=lambda name: name in ("cache", "augment")):
+    for key, name in sorted(settings.attributes().items(), key=lambda item: item[0] in ("cache", "augment")):
         if name != "part" or episodic:
-            yield from _entry(name, getattr(settings, name), comments[name], indent, episodic)
+            yield from _entry(key, getattr(settings, name), comments.get(name, ""), indent, episodic)
 
 
 def rendered() -> dict[str, str]:

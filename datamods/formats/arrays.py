@@ -1,7 +1,6 @@
 """NumPy's `.npy` and `.npz` files. Nothing is ever unpickled."""
 
 import contextlib
-import os
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -11,12 +10,8 @@ import numpy as np
 
 from datamods.errors import DataError
 from datamods.formats.files import unreadable
-from datamods.formats.text import read_lines
 
 MAX_NPZ_BYTES = 2**33
-
-_EMBEDDING_KEYS = ("embeddings", "embedding", "features", "x")
-_LABEL_KEYS = ("labels", "label", "targets", "y")
 
 
 @contextlib.contextmanager
@@ -50,31 +45,38 @@ def read_array(path: str, keys: Sequence[str] = ()) -> Any:
             )
 
 
-def labels_file(path: str) -> str:
-    """Returns the file that holds the labels of an embeddings file: itself if `.npz`, or else one beside it."""
-    if path.lower().endswith(".npz"):
-        return path
-    folder, stem = os.path.split(os.path.splitext(path)[0])
-    arrays = [name for name in os.listdir(folder) if name.lower().endswith(".npy") and "labels" not in name]
-    stems = [f"{stem}_labels", *["labels"] * (len(arrays) <= 1)]  # Among several, it could be another file's.
-    names = [f"{name}{suffix}" for name in stems for suffix in (".npy", ".txt")]
-    for name in (name for name in names if os.path.exists(os.path.join(folder, name))):
-        return os.path.join(folder, name)
-    raise DataError(f"{path} has no labels. Save them beside it as {names[0]}, or set data.labels_path.")
+def shapes_in(path: str) -> dict[str, tuple[int, ...]]:
+    """Returns the shape of each array of a `.npz` file, or of a `.npy` file's as "", from their headers alone."""
+    with _loading(path):
+        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return {"": loaded.shape}
+        shapes = {}
+        with loaded:
+            for member in (name for name in loaded.zip.namelist() if name.endswith(".npy")):
+                with loaded.zip.open(member) as stream:
+                    first = np.lib.format.read_magic(stream) == (1, 0)
+                    read_header = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
+                    shapes[member.removesuffix(".npy")] = read_header(stream)[0]
+        return shapes
 
 
-def read_embeddings(path: str) -> np.ndarray:
-    values: np.ndarray = read_array(path, _EMBEDDING_KEYS)
+def read_embeddings(path: str, key: str) -> np.ndarray:
+    values: np.ndarray = read_array(path, [key.lower()])
+    if values.dtype.kind == "V" and not values.dtype.names:
+        raise DataError(
+            f"{path} holds raw values of {values.itemsize} bytes, as NumPy saves bfloat16 and float8, and does not say "
+            "their type. Cast the array to float32 before saving it."
+        )
     if values.ndim < 2 or values.dtype.kind not in "fiub" or not values.size:
         raise DataError(f"{path} holds {values.dtype} {values.shape}, but embeddings should be numbers, [N, ...].")
     return values
 
 
-def read_labels(path: str) -> list[Any]:
-    """Returns one number or name for each example, from an array or from a text file with one to a line."""
-    if not path.lower().endswith((".npy", ".npz")):
-        return [line for _, line in read_lines(path)]
-    labels = read_array(path, _LABEL_KEYS)
-    if labels.ndim == 0 or labels.size != len(labels):
-        raise DataError(f"{path}: labels have shape {labels.shape}. Give one class number or name for each example.")
-    return [label.decode(errors="replace") if isinstance(label, bytes) else label for label in labels.ravel().tolist()]
+def read_column(path: str, key: str) -> list[Any]:
+    """Returns an array that has one number or name for each example."""
+    values = read_array(path, [key.lower()])
+    if values.ndim == 0 or values.size != len(values):
+        name = f"'{key}'" if key else "the array"
+        raise DataError(f"{path}: {name} has shape {values.shape}. Give one number or name for each example.")
+    return [value.decode(errors="replace") if isinstance(value, bytes) else value for value in values.ravel().tolist()]

@@ -14,8 +14,6 @@ from datamods.errors import DataError
 PathLike = str | os.PathLike[str]
 
 _DIGITS = re.compile(r"\d+")
-_RECORD_NAME = re.compile(r"\.(tfrecords?|tfrec|records?)([-._].*)?$|-\d+-of-\d+(\.\w+)?$", re.IGNORECASE)
-_NOT_RECORDS = (".json", ".txt", ".md", ".md5", ".sha256", ".idx", ".index", ".csv", ".part", ".tmp", ".bak")
 
 
 def natural_order(path: str) -> tuple[str, str]:
@@ -26,15 +24,6 @@ def natural_order(path: str) -> tuple[str, str]:
 def absolute(path: PathLike) -> str:
     """Expands `~` and the working folder. Links are kept, since their names may be class names."""
     return os.path.abspath(os.path.expanduser(path))
-
-
-def with_suffix(*suffixes: str) -> Callable[[str], bool]:
-    """Returns a test of file names that ignores letter case."""
-    return lambda name: name.lower().endswith(suffixes)
-
-
-def is_record_file(name: str) -> bool:
-    return bool(_RECORD_NAME.search(name)) and not name.lower().endswith(_NOT_RECORDS)
 
 
 def is_hidden(name: str) -> bool:
@@ -57,52 +46,38 @@ def walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
             yield entry.path
 
 
-def list_files(path: PathLike, wanted: Callable[[str], bool]) -> tuple[str, list[str]]:
-    """Returns the folder that names are relative to, and the files that `path` stands for, in natural order.
+def root_of(path: str) -> str:
+    """Returns the folder that the names under an absolute path start from: for a glob, the part of it that exists."""
+    while not os.path.isdir(path):
+        path = os.path.dirname(path)
+    return path
 
-    A file stands for itself, a folder for the `wanted` files at any depth, and anything else is a glob.
+
+def list_files(path: PathLike) -> tuple[str, list[str]]:
+    """Returns `root_of(path)`, and the files that `path` stands for, in natural order.
+
+    A file stands for itself, a folder for the files at any depth, and anything else is a glob.
     """
     path = absolute(path)
+    root = root_of(path)
     if os.path.isfile(path):
-        return os.path.dirname(path), [path]
-    if os.path.isdir(path):
-        return path, sorted(filter(wanted, walk(path)), key=natural_order)
-    root = path
-    while not os.path.isdir(root):  # The part that exists is literal, even if it holds brackets.
-        root = os.path.dirname(root)
+        return root, [path]
+    if root == path:
+        return root, sorted(walk(path), key=natural_order)
     matches = glob.glob(os.path.relpath(path, root), root_dir=root, recursive=True)
     matches = [os.path.join(root, match) for match in matches if not any(map(is_hidden, Path(match).parts))]
     if not matches:
         raise DataError(f"{path}: no such file or folder, and nothing matches it as a glob. Check the path.")
     files = {file for match in matches for file in (walk(match) if os.path.isdir(match) else [match])}
-    return root, sorted(filter(wanted, files), key=natural_order)
+    return root, sorted(files, key=natural_order)
 
 
 def find_files(path: PathLike, wanted: Callable[[str], bool], what: str) -> tuple[str, list[str]]:
-    """As `list_files`, but finding none is an error that says `what` was looked for."""
-    root, files = list_files(path, wanted)
-    if not files:
+    """As `list_files`, for the `wanted` ones among many. Finding none is an error that says `what` was looked for."""
+    root, files = list_files(path)
+    if not (files := files if os.path.isfile(absolute(path)) else list(filter(wanted, files))):
         raise DataError(f"{absolute(path)}: found no {what}. Check the path.")
     return root, files
-
-
-def one_split(root: str, files: list[str]) -> list[str]:
-    """Refuses record files whose names show that training on all of them would train on evaluation data."""
-    words = [set(re.findall("[a-z]+", file[len(root) :].lower())) for file in files]
-    training = [file for file, found in zip(files, words) if found & {"train", "training"}]
-    others = [file for file, found in zip(files, words) if found & {"val", "valid", "validation", "test"}]
-    if training and (others := sorted(set(others) - set(training))):
-        raise DataError(
-            f"{root} holds both training files ({training[0]}) and evaluation files ({others[0]}). "
-            "Give each split its own file, folder or glob: data.path, data.val_path, data.test_path."
-        )
-    return files
-
-
-def find_records(path: PathLike) -> list[str]:
-    return one_split(
-        *find_files(path, is_record_file, "record files (*.tfrecords, or shards like name-00000-of-00010)")
-    )
 
 
 def is_url(path: str) -> bool:

@@ -49,7 +49,7 @@ def _decoding() -> Iterator[None]:
         raise DataError(f"the image is damaged ({error}). Replace or remove it.") from None
 
 
-def _orientation(image: Image.Image) -> Any:
+def orientation(image: Image.Image) -> Any:
     """Returns the EXIF orientation. A viewer shows a picture with malformed EXIF as it is stored, and so do we."""
     try:
         return image.getexif().get(ExifTags.Base.Orientation)
@@ -65,11 +65,20 @@ def _upright(data: bytes | memoryview | io.BufferedReader) -> Image.Image:
         image.load()
         if image.format == "PPM" and image.mode == "I":  # Pillow widens PNM's 16 bits, whose range is not in doubt.
             return image.convert("I;16")
-        if (turn := _TURNS.get(_orientation(image))) is None:
+        if (turn := _TURNS.get(orientation(image))) is None:
             return image
         upright = image.transpose(turn)
         upright.info.pop("exif", None)
         return upright
+
+
+def stored_size(path: str) -> tuple[int, int]:
+    """Returns a picture's height and width from its header, or zeros if it cannot be read."""
+    try:
+        with _decoding(), Image.open(path, formats=_FORMATS) as image:
+            return image.height, image.width
+    except DataError:
+        return 0, 0
 
 
 def is_animated(path: str) -> bool:

@@ -10,7 +10,8 @@ import tensorflow as tf
 from datamods.errors import ConfigError, DataError, located, suggest
 from datamods.formats import tfrecord
 from datamods.formats.example import Features, serialize
-from datamods.formats.files import PathLike, find_records
+from datamods.formats.files import PathLike, find_files
+from datamods.formats.kinds import RECORDS, kind_of
 
 Scene = dict[str, np.ndarray]
 
@@ -181,7 +182,8 @@ def read_scenes(
     dataset: str = "objects_room",
 ) -> tf.data.Dataset:
     """Streams unbatched scenes in file order, with no cache: uint8 `image`, 0/255 `mask` and the factors."""
-    layout, files = layout_of(dataset, variant), find_records(path)
+    layout = layout_of(dataset, variant)
+    _, files = find_files(path, lambda file: kind_of(file) == RECORDS, "record files")
     first, _ = next(tfrecord.read_bodies(files[0]))
     with located(f"{files[0]}, record 0"):
         sample = decode_scene(Features(tfrecord.verified(first)), layout)

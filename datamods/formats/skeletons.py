@@ -1,5 +1,6 @@
 """Skeletons: which joints there are, which swap in a mirror, and how exact each must be."""
 
+import json
 import os
 import re
 from collections.abc import Sequence
@@ -13,6 +14,14 @@ from datamods.formats.text import read_text
 from datamods.settings import Positive, SettingError, Settings, Whole
 
 _SIDES = {"left": "left", "l": "left", "right": "right", "r": "right"}
+_OPPOSITE = {"left": "right", "right": "left", "l": "r", "r": "l"}
+# Names of joints on the midline, with their words joined: a part that a body has one of, and words for where on it.
+_ALONG = "upper|lower|top|bottom|base|root|tip|end|start|mid|middle|center|centre|front|rear|of|the"
+_MIDLINE = re.compile(
+    rf"(?:{_ALONG})*(?:(?:nose|snout|muzzle|beak|bill|head|forehead|crown|skull|face|chin|jaw|mouth|lip|neck|nape|throat"
+    r"|chest|breast|sternum|thorax|torso|trunk|body|abdomen|belly|navel|back|spine|withers|waist|pelvis|rump|tail|tti"
+    rf"|centroid|center|centre|root|(?:mid|center|centre)(?:hip|shoulder)s?|(?:hip|shoulder)s?(?:mid|center|centre))(?:{_ALONG})*)+"
+)
 
 
 def words(name: str) -> tuple[str, ...]:
@@ -68,18 +77,55 @@ def load_skeleton(name: str) -> Skeleton:
         raise ConfigError(f"{path}: not a skeleton ({error}). Copy one of the files in {CONF / 'skeleton'}.") from None
 
 
+def _mirrored(name: str) -> set[str]:
+    """Returns what the joint opposite this one could be called: one `left` or `l` made `right` or `r`, or the reverse.
+
+    A lone letter counts at the start of a word, as in `lwrist`, and anywhere in a short one, as in `FL_paw`.
+    """
+    parts, found = words(name), set()
+    for at, word in enumerate(parts):
+        letters = "[lr]" if len(word) <= 3 else "^[lr]"
+        for match in re.finditer("left|right" if re.search("left|right", word) else letters, word):
+            other = word[: match.start()] + _OPPOSITE[match[0]] + word[match.end() :]
+            found.add(" ".join((*parts[:at], other, *parts[at + 1 :])))
+    return found
+
+
+def _is_central(name: str) -> bool:
+    return bool(_MIDLINE.fullmatch("".join(word for word in words(name) if not word.isdecimal())))
+
+
+def _pairs(names: Sequence[str]) -> tuple[list[tuple[int, int]], list[int]]:
+    """Returns the joints that their names pair off, and those that are neither paired nor known to be central."""
+    keys = [" ".join(words(name)) for name in names]
+    places = {key: joint for joint, key in enumerate(keys) if keys.count(key) == 1}
+    twins = [[places[other] for other in _mirrored(name) if other in places] for name in names]
+    pairs = [(a, b[0]) for a, b in enumerate(twins) if len(b) == 1 and twins[b[0]] == [a] and a < b[0]]
+    paired = {joint for pair in pairs for joint in pair}
+    return pairs, [joint for joint, name in enumerate(names) if joint not in paired and not _is_central(name)]
+
+
 def skeleton_from_names(names: Sequence[str], limbs: Sequence[tuple[int, int]]) -> Skeleton:
-    """Returns the shipped skeleton with these joints, or one whose pairs follow from left and right in the names."""
+    """Returns the shipped skeleton with these joints, or one with pairs if every name is central or has its twin."""
     keys = [words(name) for name in names]
     for known in map(load_skeleton, shipped()):
         if keys == [words(name) for name in known.names]:
             return known
-    other = {"left": "right", "right": "left"}
-    twins = [tuple(other.get(word, word) for word in key) for key in keys]
-    certain = twins != keys and set(twins) == set(keys) and len(set(keys)) == len(keys)
-    pairs = (
-        [(joint, keys.index(twin)) for joint, twin in enumerate(twins) if joint < keys.index(twin)] if certain else None
-    )
+    pairs, unknown = _pairs(names)
     return Skeleton(
-        names=list(names), flip_pairs=pairs, limbs=[limb for limb in limbs if 0 <= min(limb) <= max(limb) < len(names)]
+        names=list(names),
+        flip_pairs=None if unknown else pairs,
+        limbs=[limb for limb in limbs if 0 <= min(limb) <= max(limb) < len(names)],
+    )
+
+
+def form_for(skeleton: Skeleton) -> str:
+    """Returns a skeleton file with what is known, for a person to complete. It does not load until they have."""
+    pairs, unknown = _pairs(skeleton.names)
+    open_joints = ", ".join(f"{joint} {json.dumps(skeleton.names[joint])}" for joint in unknown)
+    return (
+        f"names: {json.dumps(skeleton.names, ensure_ascii=False)}\n"
+        f"# In place of FILL_IN, add each pair among these, and leave out those on the midline: {open_joints}\n"
+        f"flip_pairs: [{', '.join([*(json.dumps(pair) for pair in pairs), 'FILL_IN'])}]\n"
+        f"limbs: {json.dumps(skeleton.limbs)}"
     )

@@ -1,15 +1,18 @@
 """Text files that people type or export: JSON, lists and tables."""
 
-import csv
 import json
 import os
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from datamods.errors import DataError
 from datamods.formats.files import unreadable
 
 MAX_TEXT_BYTES = 2**30
+SPREADSHEET_ERROR = r"#N/?A\b|#[A-Z][A-Z/0_]+[!?]|Err:\d+"
+
+_COMMENT = re.compile(rf"(?!{SPREADSHEET_ERROR})#")
 
 
 def read_text(path: str) -> str:
@@ -38,15 +41,15 @@ def read_json(path: str) -> Any:
         raise DataError(f"{path}: not usable JSON ({error}). Export it again.") from None
 
 
+def _lines(path: str) -> Iterator[tuple[int, str]]:
+    lines = enumerate((line.strip(" \xa0\ufeff\x1a").rstrip() for line in re.split(r"\r\n|\r|\n", read_text(path))), 1)
+    return ((number, line) for number, line in lines if line.strip(',;\t| "'))
+
+
 def read_lines(path: str) -> list[tuple[int, str]]:
     """Returns (line number, text) for the lines that are neither blank nor `#` comments."""
-    lines = enumerate((line.strip(" \xa0\ufeff\x1a").rstrip() for line in re.split(r"\r\n|\r|\n", read_text(path))), 1)
-    return [(number, line) for number, line in lines if line.strip(',;\t| "') and not line.startswith("#")]
+    return [(number, line) for number, line in _lines(path) if not _COMMENT.match(line)]
 
 
-def split_cells(line: str, separator: str) -> list[str]:
-    """Splits one line of a table, honouring quotes."""
-    try:
-        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
-    except csv.Error as error:
-        raise DataError(f"not a row of a table ({error}). Export the file again.") from None
+def count_comments(path: str) -> int:
+    return sum(bool(_COMMENT.match(line)) for _, line in _lines(path)) if "#" in read_text(path) else 0

@@ -127,6 +127,17 @@ def read_bodies(path: PathLike, buffer_size: int | None = None) -> Iterator[tupl
         raise DataError(f"{path}, record {number}: {error}") from None
 
 
+def holds_records(path: PathLike) -> bool:
+    """Returns whether a file starts with a record's length and its checksum, once it is decompressed."""
+    try:
+        compression = compression_of(path)
+        with open(path, "rb") as file:
+            head = (io.BufferedReader(_Inflated(file, compression)) if compression else file).read(HEAD)
+    except DataError:
+        return False
+    return _checksum(head[:8]) == head[8:]
+
+
 def index_records(path: PathLike) -> tuple[np.ndarray, DataError | None]:
     """Returns the N+1 offsets that bound an uncompressed file's N whole records, and what is wrong after them."""
     try:

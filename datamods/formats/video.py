@@ -90,6 +90,16 @@ class FrameFolder(LazyClip):
         return frames
 
 
+class Excerpt(LazyClip):
+    """Frames `start` up to `stop` of another clip."""
+
+    def __init__(self, clip: LazyClip, start: int, stop: int) -> None:
+        self.clip, self.start, self.shape = clip, start, (stop - start, *clip.shape[1:])
+
+    def _frames(self, numbers: list[int]) -> dict[int, np.ndarray]:
+        return dict(zip(numbers, self.clip[np.add(numbers, self.start)]))
+
+
 @dataclasses.dataclass(frozen=True)
 class _Display:
     """How a player shows stored frames: stretched to square pixels, then transposed, mirrored and tilted."""
@@ -121,7 +131,9 @@ class _Display:
 
     def upright(self, pixels: np.ndarray) -> np.ndarray:
         pixels = (pixels.swapaxes(0, 1) if self.transposed else pixels)[:: self.steps[0], :: self.steps[1]]
-        return np.asarray(Image.fromarray(pixels).rotate(-self.tilt, Image.Resampling.BILINEAR)) if self.tilt else pixels
+        return (
+            np.asarray(Image.fromarray(pixels).rotate(-self.tilt, Image.Resampling.BILINEAR)) if self.tilt else pixels
+        )
 
 
 def _refuse_hdr(path: str, frame: av.VideoFrame) -> None:

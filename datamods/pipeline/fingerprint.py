@@ -1,9 +1,10 @@
 """Two ways to tell whether files have changed: an exact one for this machine, and one that survives a copy."""
 
+import collections
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 _READ_AT_MOST = 2**28
@@ -26,6 +27,39 @@ def _stamp(file: str) -> tuple[int, ...]:
 def stamp(files: Sequence[str]) -> str:
     """Changes whenever a file is added, removed, replaced or written to. Reads no content."""
     return digest([files, [_stamp(file) for file in files]])
+
+
+def _hashed(files: Sequence[str], most: int = -1) -> bytes:
+    """Hashes the first `most` bytes of each file, or all of them. What cannot be read equals nothing else."""
+    hasher = hashlib.sha256()
+    for file in files:
+        try:
+            with open(file, "rb", buffering=0) as stream:
+                hasher.update(stream.read(most) if most > 0 else hashlib.file_digest(stream, "sha256").digest())
+        except OSError:
+            hasher.update(os.fsencode(file))
+    return hasher.digest()
+
+
+def identical(contents: Sequence[Sequence[str]]) -> list[int]:
+    """Returns, for each list of files, the position of the first list with the same bytes, or -1 if no other has.
+
+    Only files of equal size are opened, and only those that also start alike are read whole.
+    """
+    tests: list[Callable[[Sequence[str]], Hashable]] = [
+        lambda files: tuple(_stamp(file)[:1] for file in files),
+        lambda files: _hashed(files[:1], 4096),
+        _hashed,
+    ]
+    alike = [list(range(len(contents)))]
+    for test in tests:
+        buckets = collections.defaultdict(list)
+        for number, members in enumerate(alike):
+            for member in members:
+                buckets[number, test(contents[member])].append(member)
+        alike = [members for members in buckets.values() if len(members) > 1]
+    firsts = {member: members[0] for members in alike for member in members}
+    return [firsts.get(member, -1) for member in range(len(contents))]
 
 
 def content_digest(files: Sequence[str]) -> str:

@@ -48,17 +48,18 @@ def open_table(cache: Cache, source: Source, limit: int | None = None, skip_bad:
             "(data.cache.dir chooses the disk), or decompress the records."
         )
     table = table or _direct(source, limit, skip_bad)
-    _refuse(table.bad, skip_bad)
+    _refuse(table.bad, skip_bad, len(table.bad) < len(table.catalog["origin"]))
     _refuse_empty(source, len(table.index), table.bad)
     if skipped := table.skipped:
         log.warning("Skipping %d bad examples:\n  %s", len(skipped), "\n  ".join(skipped))
     return table
 
 
-def _refuse(bad: dict[Any, Any], skip_bad: bool) -> None:
+def _refuse(bad: dict[Any, Any], skip_bad: bool, others: bool) -> None:
+    """Skipping is only advised if there are `others` to go on with."""
     if bad and not skip_bad:
         count = f"{len(bad)} examples cannot be used. The first: " if len(bad) > 1 else ""
-        raise DataError(f"{count}{bad[min(bad)]} {_SKIP}")
+        raise DataError(f"{count}{bad[min(bad)]}{f' {_SKIP}' if others else ''}")
 
 
 def _refuse_empty(source: Source, count: int, bad: dict[Any, str]) -> None:
@@ -66,8 +67,12 @@ def _refuse_empty(source: Source, count: int, bad: dict[Any, str]) -> None:
         raise DataError("\n".join([f"{source.path}: no usable examples. Check the path and the files.", *bad.values()]))
 
 
+def _chosen(source: Source, limit: int | None) -> np.ndarray:
+    return spread(source.catalog, None)[:limit] if source.limit_from_start else spread(source.catalog, limit)
+
+
 def _direct(source: Source, limit: int | None, skip_bad: bool) -> Table:
-    index = spread(source.catalog, limit)
+    index = _chosen(source, limit)
     if not skip_bad:
         return DirectTable(source, index, {position: str(error) for position, error in source.faults.items()})
     # Which examples are bad decides the order of the rest, so it has to be known before the first batch.
@@ -83,7 +88,9 @@ class _Entry:
         self.cache, self.source, self.limit, self.skip_bad = cache, source, limit, skip_bad
         kind = type(source)
         self.path = absolute(source.path)
-        key = fingerprint.digest([kind.__module__, kind.__qualname__, self.path, source.settings, limit])
+        key = fingerprint.digest(
+            [kind.__module__, kind.__qualname__, self.path, source.settings, limit, source.limit_from_start]
+        )
         self.folder = cache.root / f"{kind.__name__.lower().removesuffix('source')}-{key}"
         self.stamp = fingerprint.stamp(source.files)
 
@@ -122,8 +129,8 @@ class _Entry:
     def _indices(self) -> Sequence[int]:
         if self.source.streamed:
             return range(self.limit or sys.maxsize)
-        index: list[int] = spread(self.source.catalog, self.limit).tolist()
-        _refuse(self.source.faults, self.skip_bad)
+        index: list[int] = _chosen(self.source, self.limit).tolist()
+        _refuse(self.source.faults, self.skip_bad, len(self.source.faults) < len(self.source.catalog["origin"]))
         return index
 
     def _estimate(self) -> float:
@@ -172,26 +179,27 @@ class _Entry:
         room, committed = self.cache.room(self.folder), time.monotonic()
         if needed > room:
             raise self._no_room(needed, f"there is room for {readable_size(room)}")
+        sound = any(_size(outcomes) for outcomes, _ in first)
         log.info("Caching %s in %s (about %s)", self.path, self.folder, readable_size(needed))
         with tqdm(desc="Decoding", total=needed, unit="B", unit_scale=True, leave=False, disable=None) as bar:
             for outcomes, share in (block for blocks in (first, rest) for block in blocks):
                 if (size := writer.size + _size(outcomes)) > room:
                     raise self._no_room(size / share, f"there is room for {readable_size(room)}")
-                self._append(writer, indices, outcomes)
+                self._append(writer, indices, outcomes, sound)
                 bar.total = max(needed, writer.size)
                 bar.update(writer.size - bar.n)
                 if time.monotonic() - committed > _COMMIT_SECONDS:
                     writer.commit()
                     room, committed = self.cache.room(self.folder), time.monotonic()
 
-    def _append(self, writer: Writer, indices: Sequence[int], outcomes: list[Outcome]) -> None:
+    def _append(self, writer: Writer, indices: Sequence[int], outcomes: list[Outcome], sound: bool) -> None:
         state, good = writer.state, {}
         for index, outcome in zip(indices[state["done"] : state["done"] + len(outcomes)], outcomes):
             if not state["fields"] and not isinstance(outcome, DataError):
                 state["fields"] = field_types(self.source, outcome)
             outcome = conforming(self.source, outcome, state["fields"], index)
             if isinstance(outcome, DataError):
-                _refuse({index: outcome}, self.skip_bad)
+                _refuse({index: outcome}, self.skip_bad, sound or bool(state["fields"]))
                 state["bad"][str(index)] = str(outcome)
             else:
                 good[index] = outcome

@@ -13,6 +13,7 @@ import numpy as np
 from datamods.errors import DataError, located
 from datamods.formats import tfrecord
 from datamods.formats.example import Features
+from datamods.pipeline.listing.table import Listing
 from datamods.pipeline.source import Catalog, Example, Outcome, Source, attempt
 
 _Item = tuple[int, int, bytes | DataError]  # File, record, and the record's body or why it cannot be had.
@@ -22,10 +23,11 @@ class RecordSource(Source):
     """A subclass gives `decode_record`, and `label` if records have one."""
 
     labelled = False
+    listing: Listing
 
-    def __init__(self, path: str, records: Sequence[str], others: Sequence[str] = (), **settings: Any) -> None:
-        super().__init__(path, [*records, *others], **settings)
-        self.records = records
+    def __init__(self, path: str, listing: Listing, others: Sequence[str] = (), **settings: Any) -> None:
+        super().__init__(path, [*listing.files, *others], **settings)
+        self.listing, self.records = listing, listing.files
 
     @abstractmethod
     def decode_record(self, features: Features) -> Example:

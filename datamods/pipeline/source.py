@@ -12,12 +12,12 @@ import numpy as np
 
 from datamods.draws import name_hash
 from datamods.errors import DataError
+from datamods.formats.files import absolute, root_of
+from datamods.pipeline.listing.table import Listing, require_one_length
 
 Example = dict[str, Any]
 Catalog = dict[str, np.ndarray]
 Outcome = Example | DataError
-
-SPLITS = ("train", "val", "test")
 
 
 class Source(ABC):
@@ -34,6 +34,8 @@ class Source(ABC):
     ragged: frozenset[str] = frozenset()  # Fields whose shape may differ between examples.
     streamed = False  # Whether examples can only be read from first to last.
     block = 4  # Examples to a task when decoding in threads.
+    limit_from_start = False  # Whether `data.limit` takes the first examples, where it could spread them.
+    listing: Listing | None = None  # How the files were read. A source without one is listed by its folders.
 
     def __init__(self, path: str, files: Sequence[str], **settings: Any) -> None:
         self.path, self.files, self.settings = path, files, settings
@@ -58,17 +60,38 @@ class Source(ABC):
 
     @functools.cached_property
     def catalog(self) -> Catalog:
-        return self.list_examples()
+        catalog = self.list_examples()
+        require_one_length({name: column for name, column in catalog.items() if name != "classes"})
+        return catalog
+
+    @functools.cached_property
+    def root(self) -> str:
+        """The folder that examples are named from."""
+        return self.listing.root if self.listing else root_of(absolute(self.path))
+
+    def relative(self, file: str) -> str:
+        start = os.path.join(self.root, "")
+        return (file[len(start) :] if file.startswith(start) else os.path.relpath(file, start)).replace(os.sep, "/")
 
     def groups(self, files: Iterable[str]) -> np.ndarray:
         """Returns a `group` for each file that stays the same when the data set moves or grows."""
-        files = list(files)
-        start = len(os.path.commonpath([os.path.dirname(min(files)), os.path.dirname(max(files))]))
-        return np.array([name_hash(file[start:].replace(os.sep, "/")) for file in files])
+        return np.array([name_hash(f"/{self.relative(file)}") for file in files])
+
+    def file_of(self, index: int) -> str:
+        """Returns the file, or the folder of frames, that an example is or lies in."""
+        return self.files[self.catalog["origin"][index]]
+
+    def contents(self, index: int) -> Sequence[str]:
+        """Returns the files that hold an example's input."""
+        return [self.file_of(index)]
+
+    def name(self, index: int) -> str:
+        """Returns an example's file, with its place there if the file holds several."""
+        return self.where(index)
 
     def where(self, index: int) -> str:
-        """Names an example for a person."""
-        return self.files[self.catalog["origin"][index]]
+        """Names an example in a message."""
+        return self.file_of(index)
 
     def decode_block(self, indices: Sequence[int]) -> list[Outcome]:
         return [self.faults.get(index) or attempt(self.decode, index) for index in indices]
@@ -78,6 +101,30 @@ class Source(ABC):
         for start in range(0, len(indices), self.block):
             block = indices[start : start + self.block]
             yield functools.partial(self.decode_block, block), (start + len(block)) / len(indices)
+
+
+class ListedSource(Source):
+    """A source with a row of its listing for each example. `origins` gives each one's position in `files`."""
+
+    listing: Listing
+
+    def __init__(
+        self,
+        path: str,
+        listing: Listing,
+        files: Sequence[str],
+        origins: Sequence[int] | np.ndarray = (),
+        **settings: Any,
+    ) -> None:
+        super().__init__(path, files, **settings)
+        self.listing, self.faults, self.complaints = listing, dict(listing.faults), list(listing.complaints)
+        self._origins = np.array(origins) if len(origins) else np.arange(len(listing.files))
+
+    def list_examples(self) -> Catalog:
+        return {"origin": self._origins, "group": self.groups(self.listing.files), **self.listing.columns()}
+
+    def file_of(self, index: int) -> str:
+        return self.listing.files[index]
 
 
 def attempt(decode: Callable[..., Example], *arguments: Any) -> Outcome:

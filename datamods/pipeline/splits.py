@@ -10,7 +10,8 @@ import numpy as np
 
 from datamods.draws import mix, root_key
 from datamods.errors import ConfigError
-from datamods.pipeline.source import SPLITS, Catalog
+from datamods.pipeline.listing.table import SPLITS, UNUSED
+from datamods.pipeline.source import Catalog
 
 if TYPE_CHECKING:
     from datamods.pipeline.table import Table
@@ -66,16 +67,23 @@ def held_out(groups: np.ndarray, labels: np.ndarray | None, fraction: float) -> 
     ranks, totals = _ranks(keys, np.zeros(len(keys), int) if labels is None else labels[first], "hold out")
     spare = np.flatnonzero(ranks < totals - 1)
     turns = spare[np.lexsort((keys[spare], (ranks[spare] + 0.5) / totals[spare]))]
+    if labels is not None and (labels != labels[first][member_of]).any():
+        turns = _sparing_labels(turns, member_of, labels)
     chosen = np.zeros(len(keys), bool)
     chosen[turns[: max(round(fraction * len(keys)), 1)]] = True
     return chosen[member_of]
 
 
-def hold_out(split: Split, fraction: float) -> tuple[Split, Split]:
-    """Returns what is left for training, and what is held out."""
-    groups = split.column("group")
-    held = held_out(split.index if groups is None else groups, split.column("label"), fraction)
-    return split.where(~held), split.where(held)
+def _sparing_labels(turns: np.ndarray, member_of: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """For groups that hold several labels: drops from `turns` each one whose turn would take a label's last group."""
+    groups, owned = np.unique(np.stack([member_of, labels]), axis=1)
+    labels_of, left = np.split(owned, np.flatnonzero(np.diff(groups)) + 1), np.bincount(owned)
+    allowed = []
+    for group in turns.tolist():
+        if left[labels_of[group]].min() > 1:
+            left[labels_of[group]] -= 1
+            allowed.append(group)
+    return np.array(allowed, int)
 
 
 def divided(everything: Split, kinds: np.ndarray | None = None) -> dict[str, Split]:
@@ -83,7 +91,7 @@ def divided(everything: Split, kinds: np.ndarray | None = None) -> dict[str, Spl
     kinds = everything.column("split") if kinds is None else kinds
     if kinds is None:
         return {"train": everything}
-    return {SPLITS[kind]: everything.where(kinds == kind) for kind in np.unique(kinds).tolist()}
+    return {SPLITS[kind]: everything.where(kinds == kind) for kind in np.unique(kinds).tolist() if kind != UNUSED}
 
 
 def by_position(everything: Split, ranges: Mapping[str, tuple[int, int | None]]) -> dict[str, Split]:

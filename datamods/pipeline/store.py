@@ -3,6 +3,7 @@
     entry.json      what the entry is of, and how many bytes of each file can be trusted
     files.json      the source files
     catalog.npz     the source's catalog, written last
+    copies-ID.npy   which of the files are identical, written when a hold-out first asks
     index.bin       int64 position in the source of each row
     field-N.bin     the values of field N; field-N.shapes holds int64 shapes if it is ragged
 
@@ -10,6 +11,7 @@ Data is written with `write`, never through a map, so that a full disk is an exc
 """
 
 import contextlib
+import functools
 import json
 import math
 import mmap
@@ -23,7 +25,7 @@ import numpy as np
 
 from datamods.buffers import aligned_empty
 from datamods.formats.files import whole
-from datamods.pipeline.source import Example, Source
+from datamods.pipeline.source import Example, ListedSource, Source
 from datamods.pipeline.table import Examples, Table
 from datamods.strips import Strips
 
@@ -140,11 +142,23 @@ class CachedTable(Table):
 
     def __init__(self, source: Source, folder: Path, state: dict[str, Any]) -> None:
         with np.load(folder / "catalog.npz", allow_pickle=False) as catalog:
-            source.catalog = dict(catalog)
+            if not isinstance(source, ListedSource):  # A listing is made at every start, and is then the newer.
+                source.catalog = dict(catalog)
+        self._copies_file = folder / f"copies-{state['id']}.npy"
         index = np.frombuffer(_map(folder, state, "index.bin"), np.int64).copy()
         super().__init__(source, index, {int(position): error for position, error in state["bad"].items()})
         self._columns = {name: Column(folder, state, name) for name in state["fields"] if name != "catalog"}
         self._dense = index[-1] == len(index) - 1
+
+    @functools.cached_property
+    def copies(self) -> np.ndarray:
+        with contextlib.suppress(OSError, ValueError, EOFError):
+            return np.load(self._copies_file, allow_pickle=False)
+        copies = self.find_copies()
+        if self._copies_file.parent.is_dir():
+            with contextlib.suppress(OSError), whole(self._copies_file) as partial:  # The cache may be read-only.
+                np.save(partial, copies)
+        return copies
 
     def read(self, index: np.ndarray, names: Sequence[str] | None = None, in_place: Collection[str] = ()) -> Examples:
         rows = index if self._dense else np.searchsorted(self.index, index)

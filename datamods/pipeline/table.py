@@ -9,6 +9,7 @@ import numpy as np
 
 from datamods.buffers import aligned_empty
 from datamods.errors import DataError
+from datamods.pipeline.fingerprint import identical
 from datamods.pipeline.source import Example, Outcome, Source, decode_all
 
 Examples = dict[str, Any]  # Each field is [B, ...], or a list of B arrays if the source calls it ragged.
@@ -30,6 +31,17 @@ class Table(ABC):
     @property
     def skipped(self) -> list[str]:
         return [*map(str, self.source.complaints), *self.bad.values()]
+
+    def find_copies(self) -> np.ndarray:
+        origins, firsts = np.unique(self.catalog["origin"][self.index], return_index=True)
+        copies = np.full(len(self.source.files), -1)
+        copies[origins] = identical([self.source.contents(index) for index in self.index[firsts].tolist()])
+        return copies
+
+    @functools.cached_property
+    def copies(self) -> np.ndarray:
+        """For each `origin`, a number that it shares with those of the same content, or -1 if there are none."""
+        return self.find_copies()
 
     @abstractmethod
     def read(self, index: np.ndarray, names: Sequence[str] | None = None, in_place: Collection[str] = ()) -> Examples:
@@ -107,6 +119,10 @@ class _JoinedSource(Source):
     def where(self, index: int) -> str:
         source, index = self._place(index)
         return source.where(index)
+
+    def name(self, index: int) -> str:
+        source, index = self._place(index)
+        return source.name(index)
 
     def list_examples(self) -> dict[str, np.ndarray]:
         firsts = np.cumsum([0, *(len(table.source.files) for table in self.tables)])

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from datamods import pictures
 from datamods.errors import ConfigError
-from datamods.modules.episodic import Episodic
+from datamods.modules.few_shot.episodic import Episodic
 from datamods.pipeline.feed import Batch
 from datamods.tasks.base import Rows, Spec, Task
 from datamods.tasks.embedding import project

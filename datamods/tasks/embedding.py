@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from datamods.errors import ConfigError
-from datamods.modules.episodic import Episodic
+from datamods.modules.few_shot.episodic import Episodic
 from datamods.pipeline.splits import Split
 
 _CLASSES_PROJECTED, _EXAMPLES_PROJECTED = 40, 25

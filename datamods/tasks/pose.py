@@ -15,9 +15,10 @@ from datamods import pictures
 from datamods.augment.heatmaps import decode_heatmaps
 from datamods.formats.files import whole
 from datamods.formats.text import read_json
-from datamods.modules.pose import Pose
+from datamods.modules.pose.coco import scorable, with_own_ids
+from datamods.modules.pose.module import Pose
+from datamods.modules.pose.sources import SCORING, AnnotationSource
 from datamods.pipeline.feed import Batch
-from datamods.sources.pose import SCORING
 from datamods.tasks.base import Rows, Spec, Task
 
 _PCK_THRESHOLDS = (0.05, 0.1, 0.2)
@@ -44,21 +45,13 @@ def coco_results(rows: Rows) -> list[dict[str, Any]]:
     ]
 
 
-def coco_average_precision(annotations: str, results: list[dict[str, Any]], sigmas: list[float]) -> dict[str, float]:
-    """Runs pycocotools on the photos that `results` cover."""
+def coco_average_precision(raw: dict[str, Any], results: list[dict[str, Any]], sigmas: list[float]) -> dict[str, float]:
+    """Runs pycocotools on the photos and categories that `results` cover."""
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
     truth = COCO()
-    truth.dataset = {"info": {}} | read_json(annotations)
-    for number, person in enumerate(truth.dataset["annotations"], 1):  # It takes id 0 for "no match".
-        person["keypoints"] = person.get("keypoints") or [0] * 3 * len(sigmas)
-        person["area"] = person.get("area") or np.prod(person["bbox"][2:])
-        person |= {
-            "id": number,
-            "iscrowd": person.get("iscrowd") or 0,
-            "num_keypoints": np.count_nonzero(person["keypoints"][2::3]),
-        }
+    truth.dataset = scorable(raw, {result["category_id"] for result in results}, len(sigmas))
     with contextlib.redirect_stdout(io.StringIO()):
         truth.createIndex()
         scorer = COCOeval(truth, truth.loadRes(results), "keypoints")
@@ -113,14 +106,19 @@ class PoseEstimation(Task):
         return super().summarise(split, {name: values for name, values in scores.items() if len(values)})
 
     def export(self, split: str, rows: Rows, folder: Path) -> dict[str, float]:
-        source, sigmas = self.module.split(split).table.source, self.module.layout.sigmas
-        if not source.coco or (rows["coco_ids"][:, 0] < 0).any():
+        """Scores by COCO's rules, if the split comes from one file in its format."""
+        part, sigmas = self.module.split(split), self.module.layout.sigmas
+        if not isinstance(source := part.table.source, AnnotationSource):
             return {}
+        first, last = (source.place(int(index))[0] for index in part.index[[0, -1]])
+        if first is not last or not first.people.coco:
+            return {}
+        raw, results = read_json(first.path), coco_results(rows)
         with whole(folder / f"keypoints_{split}_results.json") as partial:
-            partial.write_text(json.dumps(coco_results(rows)))
+            partial.write_text(json.dumps(with_own_ids(raw, results)))
         if not sigmas or not importlib.util.find_spec("pycocotools"):
             return {}
-        return coco_average_precision(source.path, coco_results(rows), sigmas)
+        return coco_average_precision(raw, results, sigmas)
 
     def draw(self, example: Batch, output: Any) -> np.ndarray:
         heatmaps = _stages(output)[-1]

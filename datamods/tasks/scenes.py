@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from datamods import pictures
 from datamods.errors import ConfigError
-from datamods.modules.objects_room import ObjectsRoom
+from datamods.modules.scenes.module import ObjectsRoom
 from datamods.pipeline.feed import Batch
 from datamods.tasks.base import Rows, Spec, Task
 

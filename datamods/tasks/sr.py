@@ -8,7 +8,7 @@ import tensorflow as tf
 from datamods.augment.colour import LUMA
 from datamods.augment.resample import enlarge_bicubic
 from datamods.errors import DataError
-from datamods.modules.sr import SuperResolution
+from datamods.modules.sr.module import SuperResolution
 from datamods.pipeline.feed import Batch
 from datamods.tasks.base import Rows, Spec, Task
 

@@ -35,7 +35,9 @@ def test_all_of_pngsuite_agrees_with_tensorflow(shared):
         files = [suite.read(name) for name in suite.namelist() if name.endswith(".png")]
     assert len(files) == 161
     for data in files:
-        np.testing.assert_allclose(decode_image(data), tf.io.decode_png(data, 3).numpy().astype(int), atol=1)
+        rgba = tf.io.decode_png(data, 4).numpy().astype(float)
+        alpha = rgba[..., 3:] / 255
+        np.testing.assert_allclose(decode_image(data), alpha * rgba[..., :3] + (1 - alpha) * 128, atol=1)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -7,13 +8,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from datamods import DataError
-from datamods.formats.annotations import Person, read_annotations
 from datamods.formats.arrays import read_array
+from datamods.formats.kinds import is_video
 from datamods.formats.meta_dataset import read_spec, write_dataset
 from datamods.formats.skeletons import skeleton_from_names
 from datamods.formats.text import read_json
-from datamods.formats.video_lists import read_class_index, read_video_list
-from datamods.sources.labels import label_columns
+from datamods.modules.clips.lists import VideoList, read_class_index
+from datamods.modules.pose.annotations import read_annotations
+from datamods.modules.pose.subjects import Person
+from datamods.pipeline.labels import read_labels
+from datamods.pipeline.listing.finder import Finder
+from datamods.pipeline.listing.hints import Hints
+from datamods.pipeline.listing.lists import Lists
+from datamods.pipeline.listing.scan import Scan
 from tests.mutation import json_mutations, mutations
 from tests.support import people
 
@@ -29,9 +36,14 @@ AIC = [
 MPII = [{"image": "a.jpg", "joints": [[5, 6]] * 16, "joints_vis": [1] * 16, "center": [9, 9], "scale": 0.1}]
 
 
+def rows_of(path):
+    scan = Scan(path, "")
+    return Lists(scan, [VideoList(scan.path, Hints(), Finder(is_video, "video_dir"))], Hints(), nested=False).rows
+
+
 def listed(data):
     Path("list.csv").write_bytes(data)
-    return [(row.video, row.label) for row in read_video_list("list.csv", lambda _: False)]
+    return [(os.path.relpath(row.file), row.label) for row in rows_of("list.csv")]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -53,8 +65,8 @@ def test_a_list_reads_the_same_however_it_was_saved(text, encoding):
     ("text", "message"),
     [
         ("a.avi,1,2\nb.avi,3,4", "which column holds the label"),
-        ("a.avi,run\nb.avi,\n", "line 2: expected a video and a label"),
-        ("path,label\nv/a.avi,\nv/b.avi,", "line 2: expected a video and a label"),
+        ("a.avi,run\nb.avi,\n", "line 2: expected a file and a label"),
+        ("path,label\nv/a.avi,\nv/b.avi,", "line 2: expected a file and a label"),
         ("a.avi,run\n./a.avi,walk\n", "line 2.*already on line 1"),
         ("a.avi,run\né.avi,run", "line 2: the text is not UTF-8"),
     ],
@@ -69,7 +81,7 @@ def test_ucf101s_own_lists(shared):
     names = read_class_index(folder / "classInd.txt")
     assert (len(names), names[6], names[83]) == (101, "BaseballPitch", "SoccerJuggling")
     assert names.index("Hammering") < names.index("HammerThrow")
-    assert [len(read_video_list(folder / f"{name}list01.txt", bool)) for name in ("train", "test")] == [9537, 3783]
+    assert [len(rows_of(folder / f"{name}list01.txt")) for name in ("train", "test")] == [9537, 3783]
 
 
 @pytest.mark.parametrize(
@@ -188,13 +200,13 @@ def test_a_mutated_list_keeps_its_untouched_rows_or_is_our_error(text, index):
 
 
 def test_numbered_labels_read_the_same_as_spreadsheets_write_them():
-    assert label_columns(["12", "12.0", "12,0", "1.2E+1", " 12\0", 12], str)["label"].tolist() == [12] * 6
+    assert read_labels(["12", "12.0", "12,0", "1.2E+1", " 12\0", 12], str).ids.tolist() == [12] * 6
 
 
 @pytest.mark.parametrize(
     ("labels", "message"),
-    [(["1", "n/a"], "out of range"), (["1", "2.5"], "out of range"), (["run", "Run."], "may be one class")],
+    [(["1", "n/a"], "missing value"), (["1", "2.5"], "out of range"), (["run", "Run."], "may be one class")],
 )
 def test_labels_that_could_be_misread_are_refused(labels, message):
     with pytest.raises(DataError, match=message):
-        label_columns(labels, str)
+        read_labels(labels, str)

@@ -1,5 +1,4 @@
 import itertools
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +7,21 @@ import tensorflow as tf
 
 import datamods
 from datamods import Cache, DataError
-from datamods.formats.video import Scaling, Video
 from datamods.tasks import Classification
-from tests.support import everything, example, joined, moving, pixels, save, smooth, take, video, videos, write_records
+from tests.support import (
+    everything,
+    example,
+    joined,
+    moving,
+    pixels,
+    result,
+    save,
+    smooth,
+    take,
+    video,
+    videos,
+    write_records,
+)
 
 
 def records(*clips, path="clips.tfrecords"):
@@ -103,10 +114,8 @@ def test_ucf101s_lists_give_its_class_ids_and_count_absent_videos(shared):
 
 
 def test_a_ucf101_group_never_straddles_the_split():
-    video("one.avi", moving(0, 4))
     for name, group, clip in itertools.product(("Run", "Sit"), range(1, 6), range(1, 4)):
-        Path("ucf", name).mkdir(parents=True, exist_ok=True)
-        shutil.copy("one.avi", f"ucf/{name}/v_{name}_g{group:02}_c{clip:02}.avi")
+        video(f"ucf/{name}/v_{name}_g{group:02}_c{clip:02}.avi", moving(ord(name[0]) * 100 + 10 * group + clip, 4))
     module = datamods.Clips(path="ucf", size=16, val_fraction=0.4)
     held = module.split("val").index
     assert len(held) == 12 and set(np.bincount(held // 3)) <= {0, 3}
@@ -133,13 +142,9 @@ def test_video_accuracy_averages_the_clips_chances():
     assert [metrics[name] for name in ("accuracy", "video_accuracy", "video_top5_accuracy")] == [1 / 3, 0.5, 1]
 
 
-def test_records_that_the_original_writer_cut_from_one_video_stay_on_one_side(shared):
-    clips, owners = [], []
-    for owner, file in enumerate(sorted((shared / "video").rglob("*.avi"))):
-        frames = Video(str(file), Scaling(lambda _: (27, 48)), keep=2**30).frames
-        gap = len(frames) // 16
-        clips += [frames[start::gap][:16] for start in (0, gap // 4, gap // 4 * 2, gap - 1)]
-        owners += [owner] * 4
-    path = write_records("clips.tfrecords", (example(images=clip.tobytes(), label=0) for clip in clips))
-    held = datamods.Clips(path=path, record_shape=(16, 27, 48), size=24, val_fraction=0.4).split("val").index
-    assert sorted(np.bincount(np.array(owners)[held], minlength=5)) == [0, 0, 0, 4, 4]
+def test_nothing_is_held_out_of_records_and_their_scores_are_called_train(cli):
+    path = write_records("a.tfrecords", (example(images=pixels(n, 2, 8, 8).tobytes(), label=n % 2) for n in range(20)))
+    settings = ["data=clips", f"data.path={path}", "data.record_shape=[2,8,8]", "data.frames=2", "data.size=8"]
+    assert "nothing is held out" in cli("train", *settings, "trainer.steps=1", "hydra.run.dir=run").out
+    assert result("run")["examples"] == {"train": 20} and all(n.startswith("train/") for n in result("run")["metrics"])
+    assert "records name no video" in cli("check", *settings, "data.val_fraction=0.1", code=1).err

@@ -202,7 +202,7 @@ def test_more_class_files_than_may_be_open():
 
 def test_a_stray_folder_among_split_folders_or_labels_of_unclear_owner_are_errors():
     class_images("mini/train", 2), class_images("mini/test", 2), class_images("mini/samples", 1)
-    with pytest.raises(DataError, match="samples/c0 lies among split folders"):
+    with pytest.raises(DataError, match="samples lies among split folders"):
         datamods.FewShot(path="mini").prepare()
     for name in ("train", "val", "labels"):
         np.save(name, np.zeros((3, 1)))

@@ -13,7 +13,8 @@ from scipy.io import savemat
 import datamods
 from datamods import Cache, DataError
 from datamods.augment.heatmaps import decode_heatmaps
-from datamods.formats.annotations import read_annotations
+from datamods.modules.pose.annotations import read_annotations
+from datamods.pipeline.account import account
 from datamods.pipeline.cache import folder_size
 from datamods.tasks import PoseEstimation
 from datamods.tasks.pose import coco_results, oks
@@ -145,14 +146,14 @@ def test_rotation_shows_the_real_photo_and_original_shows_the_crop_before_it():
     np.testing.assert_array_equal(batch["original"], everything(module)["image"].repeat(16, axis=0))
 
 
-def test_people_of_one_photo_stay_in_one_split_and_crowds_are_counted(caplog):
+def test_people_of_one_photo_stay_in_one_split_and_crowds_are_counted():
     def change(raw):
         raw["annotations"] += [raw["annotations"][0] | {"iscrowd": 1}, raw["annotations"][0] | {"keypoints": [0] * 9}]
 
-    caplog.set_level("INFO")
-    held = datamods.Pose(path=people(change=change), val_fraction=0.5).split("val").index
+    module = datamods.Pose(path=people(change=change), val_fraction=0.5)
+    held = module.split("val").index
     assert len(held) == 6 and (held[::2] + 1 == held[1::2]).all() and not (held[::2] % 2).any()
-    assert "12 people; left out 1 crowd and 1 unlabelled" in caplog.text
+    assert "12 people; left out 1 crowd and 1 unlabelled" in "".join(account(module))
 
 
 @pytest.mark.parametrize(
@@ -191,10 +192,11 @@ def test_records_give_sub_pixel_joints_and_the_same_maps_from_a_small_cache():
 
 def test_records_are_mirrored_only_when_their_layout_is_known(caplog):
     module = datamods.Pose(
-        path=records(gaussians([(at, 5) for at in range(14)], 32)), augment={"flip": datamods.augment.Flip(p=1)}
+        path=records(gaussians([(at, 5) for at in range(14)], 32)), augment={"flip": datamods.augment.FlipIfPaired()}
     )
-    np.testing.assert_allclose(take(module.train_dataset())[0]["keypoints"][0, 0], [0.5, 5.5], atol=1e-3)
+    np.testing.assert_allclose(take(module.train_dataset())[0]["keypoints"][:, 0], [[0.5, 5.5]] * 16, atol=1e-3)
     assert "flip is off" in caplog.text
+    module = module.replace(augment={"flip": datamods.augment.Flip(p=1)})
     np.testing.assert_allclose(
         take(module.replace(skeleton="aic").train_dataset())[0]["keypoints"][0, 0], [28.5, 5.5], atol=1e-3
     )
@@ -226,17 +228,17 @@ def test_a_joint_without_a_label_has_no_loss():
 
 
 def test_annotations_are_parsed_once_and_again_when_they_or_their_cache_change(monkeypatch, cli):
-    path, read, parses = people(change=lambda raw: raw["annotations"][3].pop("bbox")), read_annotations, []
-    monkeypatch.setattr("datamods.sources.people.read_annotations", lambda path: parses.append(1) or read(path))
+    path, read, parses = people(change=lambda raw: raw["annotations"][3].pop("image_id")), read_annotations, []
+    monkeypatch.setattr("datamods.modules.pose.listing.read_annotations", lambda *a: parses.append(1) or read(*a))
 
     def joints(**cache):
         module = datamods.Pose(path=path, size=32, val_fraction=0, skip_bad=True, cache={"dir": "cache", **cache})
-        assert "annotation 103: the entry 'bbox' is missing" in module.split("train").table.skipped[0]
+        assert "annotation 103: the entry 'image_id' is missing" in module.split("train").table.skipped[0]
         return everything(module)["source_keypoints"].tolist()
 
     def typed():
         entries = json.loads(path.read_text())["annotations"]
-        return [(np.reshape(e["keypoints"], (-1, 3))[:, :2] + 0.5).tolist() for e in entries if "bbox" in e]
+        return [(np.reshape(e["keypoints"], (-1, 3))[:, :2] + 0.5).tolist() for e in entries if "image_id" in e]
 
     assert (joints(), joints(), len(parses)) == (typed(), typed(), 1)
     before, status = typed(), path.stat()

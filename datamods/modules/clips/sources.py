@@ -1,0 +1,206 @@
+"""Labelled clips: from records, from class folders of videos or of frames, and from lists."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from datamods.draws import name_hash
+from datamods.errors import DataError, located
+from datamods.formats import kinds
+from datamods.formats.clip_records import decode_clip
+from datamods.formats.example import Features
+from datamods.formats.images import covering
+from datamods.formats.meta_dataset import record_label
+from datamods.formats.video import Excerpt, FrameFolder, LazyClip, Scaling, Video
+from datamods.modules.clips.frames import Frames, frames_among, list_video_folders, media_in
+from datamods.modules.clips.lists import (
+    HMDB_LIST,
+    UCF_NAME,
+    Segment,
+    VideoList,
+    by_index,
+    class_file,
+    cut_name,
+    list_labels,
+)
+from datamods.pipeline.listing.finder import Finder
+from datamods.pipeline.listing.hints import Hints
+from datamods.pipeline.listing.lists import Lists, list_files_in
+from datamods.pipeline.listing.records import list_records
+from datamods.pipeline.listing.scan import Scan
+from datamods.pipeline.listing.table import Listing
+from datamods.pipeline.opening import MAX_EXAMPLE_BYTES
+from datamods.pipeline.records import RecordSource
+from datamods.pipeline.source import Catalog, Example, ListedSource, Source
+
+_WANTED = "class folders of videos or frames, lists of videos (text, CSV or JSON), and C3D's records"
+
+
+def _is_clip_file(name: str) -> bool:
+    return kinds.is_video(name) or name.lower().endswith(".gif")
+
+
+def _scaling(cover: tuple[int, int], squash: bool) -> Scaling:
+    return Scaling(lambda _: cover, "legacy") if squash else Scaling(lambda shape: covering(shape, cover))
+
+
+def clip_at(video: Any, phase: float, frames: int, stride: int, spread: bool) -> np.ndarray:
+    """Returns the clip at `phase`, from 0 for the earliest to 1 for the latest. A short video is looped."""
+    length, span = len(video), (frames - 1) * stride + 1
+    if spread and length >= frames:
+        return video[((np.arange(frames) + min(phase, 0.999)) * length / frames).astype(int)]
+    start = min(int(phase * (length - span + 1)), length - span)
+    return video[start : start + span : stride] if start >= 0 else video[np.arange(0, span, stride) % length]
+
+
+class ClipRecordSource(RecordSource):
+    ragged = frozenset({"clip"})
+    labelled = True
+    block = 2
+
+    def __init__(
+        self, path: str, listing: Listing, shape: tuple[int, int, int], cover: tuple[int, int], squash: bool
+    ) -> None:
+        super().__init__(path, listing, shape=shape, cover=cover, squash=squash)
+        self.shape, self.scaling = shape, _scaling(cover, squash)
+
+    def label(self, origin: int, features: Callable[[], Features]) -> int:
+        return record_label(features())
+
+    def decode_record(self, features: Features) -> Example:
+        return {"clip": self.scaling(decode_clip(features, self.shape))}
+
+
+def _cut(video: LazyClip, segment: Segment) -> LazyClip:
+    """A video that is too short to reach the segment, and just as long as it, has been cut to it already."""
+    if not segment.in_seconds:
+        starts, end, slack = np.arange(len(video)), float(len(video)), 2.0
+    elif isinstance(video, Video):
+        starts, end, slack = video.times, video.times[-1] * len(video) / max(len(video) - 1, 1), 1.0
+    else:
+        raise DataError("a folder of frames has no times. Give its segment as start_frame and stop_frame.")
+    first, last = np.searchsorted(starts, np.array(segment[:2]) - 1e-4).tolist()
+    if segment.stop > end + slack and abs(segment.stop - segment.start - end) <= slack:
+        return video
+    if segment.stop > end + slack or first == last:
+        raise DataError(f"the segment does not lie in the video, which ends at {end:g}. Correct it.")
+    return Excerpt(video, first, last)
+
+
+class VideoSource(ListedSource):
+    """Each example is a video file or a folder of frames, or a segment of one. `lists` also bear on the examples."""
+
+    ragged = frozenset({"clip"})
+    block = 1
+
+    def __init__(
+        self,
+        path: str,
+        listing: Listing,
+        frames: Frames,
+        lists: Sequence[str],
+        segments: Sequence[Segment | None] = (),
+        **settings: Any,
+    ) -> None:
+        files, origins = list[str](), {}
+        for video in dict.fromkeys(listing.files):
+            origins[video] = len(files)
+            files += frames.get(video, [video])
+        super().__init__(path, listing, [*files, *lists], [origins[video] for video in listing.files], **settings)
+        self.frames, self.segments = frames, segments
+        self.scaling = _scaling(settings["cover"], settings["squash"])
+        self._opened: dict[str, LazyClip] = {}
+
+    def _segment(self, index: int) -> Segment | None:
+        return self.segments[index] if self.segments else None
+
+    def where(self, index: int) -> str:
+        return f"{self.file_of(index)}, {segment}" if (segment := self._segment(index)) else self.file_of(index)
+
+    def contents(self, index: int) -> Sequence[str]:
+        return self.frames.get(self.file_of(index), [self.file_of(index)])
+
+    def list_examples(self) -> Catalog:
+        catalog = super().list_examples()
+        for index, name in enumerate(self.listing.files):
+            if match := UCF_NAME.match(os.path.basename(name)):  # One group's clips are cut from the same footage.
+                catalog["group"][index] = name_hash(f"{os.path.basename(os.path.dirname(name))} {int(match[1])}")
+        return catalog
+
+    def _open(self, name: str, keep: int = 0) -> LazyClip:
+        return FrameFolder(self.frames[name], self.scaling) if name in self.frames else Video(name, self.scaling, keep)
+
+    def decode(self, index: int) -> Example:
+        if self._segment(index):
+            clip = self.fetch(index)["clip"]
+        else:
+            clip = self._open(self.file_of(index), keep=MAX_EXAMPLE_BYTES)
+        if clip.nbytes > MAX_EXAMPLE_BYTES:
+            return {"clip": clip}  # The cache declines it, and it is read by seeking.
+        return {"clip": clip.frames if isinstance(clip, Video) and clip.frames is not None else clip[:]}
+
+    def fetch(self, index: int) -> Example:
+        if (name := self.file_of(index)) not in self._opened:
+            self._opened[name] = self._open(name)
+        if not (segment := self._segment(index)):
+            return {"clip": self._opened[name]}
+        with located(self.where(index)):
+            return {"clip": _cut(self._opened[name], segment)}
+
+
+def _from_folders(scan: Scan, videos: list[str], pictures: list[str], hints: Hints, **settings: Any) -> VideoSource:
+    listing, frames = list_video_folders(scan, videos, pictures, hints)
+    if (index_file := class_file(scan.root)) and listing.labels:
+        listing = dataclasses.replace(
+            listing,
+            labels=by_index(listing.labels, index_file, listing.files.__getitem__),
+            notes=[*listing.notes, f"class ids from {index_file}"],
+            ignored=[file for file in listing.ignored if file != index_file],
+        )
+    return VideoSource(scan.path, listing, frames, [index_file] if index_file else [], **settings)
+
+
+def _from_lists(lists: Lists, finder: Finder, **settings: Any) -> VideoSource:
+    paths, frames, faults = [one.path for one in lists.lists], {}, {}
+    index_file = class_file(os.path.dirname(paths[0]), kinds.kind_of(paths[0]) == kinds.JSON)
+    labels = list_labels(lists, index_file)
+    if index_file and labels.names:
+        lists.notes.append(f"class ids from {index_file}")
+    segments: list[Any] = []
+    for at, row in enumerate(lists.rows):
+        is_cut = isinstance(row.part, Segment) and cut_name("", row.part) in os.path.basename(row.file)
+        segments.append(None if is_cut else row.part)
+        if row.file not in frames and finder.is_folder(row.file):
+            try:
+                frames[row.file] = frames_among(finder.pictures_in(row.file))
+            except DataError as error:
+                faults[at] = error
+    others = [*paths, *filter(None, [index_file])]
+    listing = lists.listing(labels, [*others, *(file for files in frames.values() for file in files)])
+    listing = dataclasses.replace(listing, faults=listing.faults | faults)
+    return VideoSource(lists.scan.path, listing, frames, others, segments if any(segments) else (), **settings)
+
+
+def _hmdb_lists(scan: Scan) -> list[str]:
+    """Returns HMDB51's split files, which come one to a class and in three numbered sets."""
+    found = {file: match[2] for file in scan.of(kinds.TABLE) if (match := HMDB_LIST.fullmatch(os.path.basename(file)))}
+    if len(set(found.values())) > 1:
+        first = min(found, key=found.__getitem__)
+        glob = os.path.join(os.path.dirname(first), f"*_test_split{found[first]}.txt")
+        raise DataError(f"{scan.path} holds several of HMDB51's splits. Choose one, as with 'data.path={glob}'.")
+    return list(found)
+
+
+def clip_source(path: str, hints: Hints, record_shape: tuple[int, int, int], **settings: Any) -> Source:
+    """Tells from `path` what kind of data it is. `settings` are `cover`, the least size of a frame, and `squash`."""
+    scan, finder = Scan(path, _WANTED), Finder(_is_clip_file, "video_dir", frames=True)
+    videos, pictures = media_in(scan)
+    if paths := _hmdb_lists(scan) or list_files_in(scan, [*videos, *pictures]):
+        lists = Lists(scan, [VideoList(file, hints, finder) for file in paths], hints, nested=False)
+        return _from_lists(lists, finder, **settings, **hints.cache_key())
+    if videos or (pictures and not scan.of(kinds.RECORDS)):
+        return _from_folders(scan, videos, pictures, hints, **settings, **hints.cache_key())
+    return ClipRecordSource(path, list_records(scan, hints), record_shape, **settings)

@@ -1,0 +1,59 @@
+"""Few-shot embeddings."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from datamods import pictures
+from datamods.augment import Canvas, Field, Frame, Mixup, Noise
+from datamods.demo.pictures import write_vectors
+from datamods.errors import ConfigError
+from datamods.formats.files import absolute
+from datamods.modules.few_shot.episodic import Episodic
+from datamods.modules.few_shot.sources import LabelledSource, embedding_source
+from datamods.pipeline.module import Ops
+from datamods.settings import Location
+
+
+class Embeddings(Episodic):
+    """Gives float32 `embedding`, of any one shape, in episodes or plain batches."""
+
+    field = "embedding"
+
+    labels_path: Location | None = None
+    """labels for a .npy path: .npy, text or a CSV, or a glob with one to a shard; null looks beside each array"""
+    val_labels_path: Location | None = None
+    """the same for val_path"""
+    test_labels_path: Location | None = None
+    """the same for test_path"""
+    augment: Ops = {"noise": Noise(p=0, std=0.1), "mixup": Mixup(p=0)}
+
+    def model_post_init(self, _: object) -> None:
+        for start in ("", "val_", "test_"):
+            if getattr(self, f"{start}labels_path") and not isinstance(getattr(self, f"{start}path"), str):
+                raise ConfigError(f"data.{start}labels_path needs one data.{start}path: the arrays that it labels.")
+
+    def source(self, path: str) -> LabelledSource:
+        split = next((name for name, given in self.evaluation_paths().items() if given == path), None)
+        setting = f"{split}_labels_path" if split and path not in self._paths else "labels_path"
+        labels = getattr(self, setting)
+        return embedding_source(path, labels and absolute(labels), setting, self.hints(path))
+
+    def write_demo(self, path: Path) -> None:
+        write_vectors(path)
+
+    def canvas(self, training: bool) -> Canvas:
+        fields = {"embedding": Field("vector"), "label": Field("label")}
+        classes = None if self.episode else self.num_classes
+        return Canvas(fields=fields, frame=Frame(size=None), input="embedding", classes=classes)
+
+    def needs_finishing(self, training: bool) -> bool:
+        return bool(self.episode and self.episode.varies) or (training and bool(self.ops()))
+
+    def draw_one(self, value: np.ndarray) -> np.ndarray:
+        """The first 1,024 values as a square: red above zero and blue below."""
+        values = value.ravel()[:1024] / max(np.abs(value).max(), 1e-30)
+        side = math.isqrt(len(values) - 1) + 1
+        square = np.pad(values, (0, side**2 - len(values))).reshape(side, side)
+        return pictures.to_pixels(1 - np.dstack([(-square).clip(0), abs(square), square.clip(0)]), (0, 1))

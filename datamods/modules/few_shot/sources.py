@@ -1,0 +1,216 @@
+"""Labelled images and embeddings: from records, class folders and NumPy files. Each source has a `spec`."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from datamods.errors import ConfigError, DataError, located
+from datamods.formats import arrays, kinds, tfrecord
+from datamods.formats import meta_dataset as meta
+from datamods.formats.example import Features
+from datamods.formats.images import Method, decode_image, read_image, resize
+from datamods.formats.text import read_json
+from datamods.modules.few_shot.shards import list_arrays
+from datamods.pipeline.labels import names_of
+from datamods.pipeline.listing.classes import list_class_folders
+from datamods.pipeline.listing.finder import Finder
+from datamods.pipeline.listing.hints import Hints
+from datamods.pipeline.listing.lists import ListFile, Lists, list_files_in
+from datamods.pipeline.listing.mirrors import without_companions
+from datamods.pipeline.listing.records import list_records
+from datamods.pipeline.listing.scan import Scan
+from datamods.pipeline.listing.table import UNUSED, Listing
+from datamods.pipeline.records import RecordSource
+from datamods.pipeline.source import Catalog, Example, ListedSource, Outcome
+
+_IMAGES = "class folders of images, lists of image and label, and Meta-Dataset's records"
+_EMBEDDINGS = ".npy and .npz files, as np.save and np.savez write them, and Meta-Dataset's records"
+
+
+def _title(path: str) -> str:
+    return os.path.basename(path) if os.path.isdir(path) else os.path.splitext(os.path.basename(path))[0]
+
+
+def _spec_file(scan: Scan) -> str | None:
+    if scan.single:
+        return scan.path if scan.of(kinds.JSON) and isinstance(read_json(scan.path), dict) else None
+    return next((file for file in scan.of(kinds.JSON) if file == os.path.join(scan.path, meta.SPEC)), None)
+
+
+def _finite(embedding: np.ndarray) -> Example:
+    if not embedding.size:
+        raise DataError("the embedding is empty. Write it again, or remove it.")
+    if not np.isfinite(embedding).all():
+        raise DataError("the embedding holds NaN or infinity. Write it again, or remove it.")
+    return {"embedding": embedding}
+
+
+class _Records(RecordSource):
+    """With a spec, the file decides a record's class; without one, the label in the record does."""
+
+    labelled = True
+
+    def __init__(self, scan: Scan, hints: Hints, **settings: Any) -> None:
+        self.spec: meta.Spec | None = None
+        if not (spec_file := _spec_file(scan)):
+            super().__init__(scan.path, list_records(scan, hints), **settings)
+            return
+        self.spec = spec = meta.read_spec(spec_file)
+        files = [
+            os.path.join(os.path.dirname(spec_file), spec.pattern.replace("{}", str(n))) for n in range(len(spec.names))
+        ]
+        if absent := [file for file in files if not os.path.exists(file)]:
+            raise DataError(
+                f"{spec_file} names {len(files)} class files, but {len(absent)} are missing; "
+                f"the first is {absent[0]}. Copy the whole folder."
+            )
+        notes = ["Meta-Dataset's records", f"labels and splits from {os.path.basename(spec_file)}"]
+        listing = Listing(root=scan.root, files=files, notes=notes, ignored=scan.without([*files, spec_file]))
+        super().__init__(scan.path, listing, [spec_file], **settings)
+
+    def label(self, origin: int, features: Callable[[], Features]) -> int:
+        return origin if self.spec else meta.record_label(features())
+
+    def list_labels(self, catalog: Catalog) -> np.ndarray:
+        return catalog["origin"] if self.spec else super().list_labels(catalog)
+
+
+class ImageRecordSource(_Records):
+    block = 16
+
+    def decode_record(self, features: Features) -> Example:
+        return {"image": resize(decode_image(meta.record_image(features)), **self.settings)}
+
+
+class EmbeddingRecordSource(_Records):
+    block = 1024
+
+    def decode_record(self, features: Features) -> Example:
+        return _finite(meta.record_embedding(features))
+
+    def decode_block(self, indices: Sequence[int]) -> list[Outcome]:
+        """Reads each run of neighbouring records in one go."""
+        index = np.asarray(indices)
+        origins = self.catalog["origin"][index]
+        runs = np.split(index, np.flatnonzero((np.diff(index) != 1) | (np.diff(origins) != 0)) + 1)
+        one_by_one = super().decode_block
+        return [outcome for run in runs for outcome in self._sliced(run) or one_by_one(run.tolist())]
+
+    def _sliced(self, run: np.ndarray) -> list[Outcome] | None:
+        """Cuts out the values, if the records are sound and differ in nothing else from the first, which is parsed."""
+        starts, stops = self.catalog["start"][run], self.catalog["stop"][run]
+        if len(run) < 3 or np.ptp(stops - starts) or isinstance(first := super().decode_block([run[0]])[0], DataError):
+            return None
+        span = tfrecord.read_span(self.files[self.catalog["origin"][run[0]]], starts[0], stops[-1])
+        values, rows = first["embedding"].tobytes(), np.frombuffer(span, np.uint8).reshape(len(run), -1)
+        record = rows[0].tobytes()
+        if (at := record.find(values)) < tfrecord.HEAD or at != record.rfind(values):
+            return None
+        rest = np.delete(rows[:, : -tfrecord.TAIL], slice(at, at + len(values)), axis=1)
+        embeddings = np.ascontiguousarray(rows[:, at : at + len(values)]).view("<f4")
+        if (rest != rest[0]).any() or not np.isfinite(embeddings).all() or not tfrecord.all_sound(span, len(run)):
+            return None
+        return [{"embedding": embedding} for embedding in embeddings.reshape(len(run), *first["embedding"].shape)]
+
+
+class ImageFileSource(ListedSource):
+    block = 16
+    nested = True  # Whether class names are paths of folders, whose upper levels are superclasses.
+
+    def decode(self, index: int) -> Example:
+        return {"image": resize(read_image(self.file_of(index)), self.settings["size"], self.settings["method"])}
+
+
+class ArraySource(ListedSource):
+    """The rows of one or several arrays, end to end."""
+
+    block = 1024
+
+    def __init__(self, scan: Scan, labels_path: str | None, setting: str, hints: Hints) -> None:
+        listing, self.shards, others = list_arrays(scan, labels_path, setting, hints)
+        counts = [shard.count for shard in self.shards]
+        self._starts, files = np.cumsum([0, *counts]), list(dict.fromkeys(shard.file for shard in self.shards))
+        origins = np.repeat([files.index(shard.file) for shard in self.shards], counts)
+        super().__init__(scan.path, listing, [*files, *others], origins, **hints.cache_key())
+        self._values = functools.lru_cache(128)(lambda shard: arrays.read_embeddings(shard.file, shard.key))
+
+    def list_examples(self) -> Catalog:
+        return {"origin": self._origins, **self.listing.columns()}
+
+    def _place(self, index: int) -> tuple[Any, int]:
+        number = int(self._starts.searchsorted(index, "right")) - 1
+        return self.shards[number], index - int(self._starts[number])
+
+    def where(self, index: int) -> str:
+        shard, row = self._place(index)
+        return f"{shard}, row {row}"
+
+    def decode(self, index: int) -> Example:
+        shard, row = self._place(index)
+        values = self._values(shard)
+        with located(f"{shard}, row {row}"), np.errstate(over="ignore"):
+            return _finite(values[row].astype(np.float32))
+
+
+LabelledSource = _Records | ImageFileSource | ArraySource
+
+
+def spec_of(source: LabelledSource) -> meta.Spec:
+    """Returns the classes of an opened source. Splits that share a class divide examples, and are no class split."""
+    if isinstance(source, _Records) and source.spec:
+        return source.spec
+    catalog, families = source.catalog, dict[str, list[int]]()
+    names, splits = names_of(catalog), None
+    for label, name in enumerate(names if isinstance(source, ImageFileSource) and source.nested else ()):
+        families.setdefault(os.path.dirname(name), []).append(label)
+    if "split" in catalog:
+        known = catalog["label"] >= 0
+        labels, marks = np.unique(np.stack([catalog["label"][known], catalog["split"][known]]), axis=1)
+        if len(labels) == len(set(labels)) and np.ptp(marks):
+            of_class = dict(zip(labels.tolist(), marks.tolist()))
+            splits = [of_class.get(label, UNUSED) for label in range(len(names))]
+    return meta.Spec(_title(source.path), names, splits, families=list(families.values()) if len(families) > 1 else [])
+
+
+def _class_folders(scan: Scan, hints: Hints) -> Listing:
+    pictures, notes = without_companions(scan.root, scan.of(kinds.PICTURE), hints)
+    listing = list_class_folders(scan, pictures, hints, nested=True)
+    return dataclasses.replace(
+        listing,
+        notes=["class folders of images", *listing.notes, *notes],
+        ignored=scan.without(listing.files),
+        complaints=[*scan.unread(kinds.UNREAD_PICTURE), *listing.complaints],
+    )
+
+
+def image_source(path: str, hints: Hints, size: tuple[int, int], method: Method) -> LabelledSource:
+    scan, finder = Scan(path, _IMAGES), Finder(kinds.is_image, "image_dir")
+    pictures, has_spec = scan.of(kinds.PICTURE), _spec_file(scan)
+    if not has_spec and (paths := list_files_in(scan, pictures)):
+        lists = Lists(scan, [ListFile(file, hints, finder) for file in paths], hints, nested=True)
+        listing = lists.listing(lists.written_labels() or lists.folder_labels())
+    elif not has_spec and pictures:
+        listing, paths = _class_folders(scan, hints), []
+    else:
+        return ImageRecordSource(scan, hints, size=size, method=method)
+    source = ImageFileSource(path, listing, [*listing.files, *paths], size=size, method=method, **hints.cache_key())
+    source.nested = not paths or lists.rows[0].label is None
+    return source
+
+
+def embedding_source(path: str, labels_path: str | None, setting: str, hints: Hints) -> LabelledSource:
+    """`setting` names the one that gave `labels_path`, or that could."""
+    scan = Scan(path, _EMBEDDINGS)
+    if _spec_file(scan) or not (found := scan.of(kinds.ARRAY)):
+        if labels_path:
+            raise ConfigError(f"data.{setting} is for .npy files, but {path} has none. Unset it.")
+        return EmbeddingRecordSource(scan, hints)
+    if scan.root == scan.path:  # Its arrays might be the embeddings of several models.
+        raise DataError(
+            f"{path} is a folder. Name the file that holds the embeddings, such as {found[0]}, or a glob of shards."
+        )
+    return ArraySource(scan, labels_path, setting, hints)

@@ -1,0 +1,207 @@
+"""Pose: a crop of each person, with heatmaps, keypoints and a box."""
+
+import dataclasses
+import functools
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from pydantic import Field as Limits
+
+from datamods import augment as aug
+from datamods import pictures
+from datamods.augment import Canvas, Field, Frame, GeometricOp, Op, picture_ops
+from datamods.augment.fields import is_mirror
+from datamods.augment.heatmaps import render_heatmaps
+from datamods.demo.figures import write_figures
+from datamods.draws import Draws
+from datamods.errors import ConfigError
+from datamods.formats.files import absolute
+from datamods.formats.skeletons import Skeleton, form_for, load_skeleton
+from datamods.modules.pose.annotations import WANTED
+from datamods.modules.pose.coco import Choice
+from datamods.modules.pose.head_boxes import read_head_sizes
+from datamods.modules.pose.listing import annotation_files, list_people
+from datamods.modules.pose.sources import SCORING, AnnotationSource, PoseRecordSource, PoseSource, common_skeleton
+from datamods.pipeline.feed import Batch
+from datamods.pipeline.listing.hints import Hints
+from datamods.pipeline.listing.records import list_records
+from datamods.pipeline.listing.scan import Scan
+from datamods.pipeline.module import Border, DataModule, Ops, Picks, examplewise, pictures_untouched, to_range
+from datamods.pipeline.source import Source
+from datamods.pipeline.splits import Split
+from datamods.pipeline.table import Examples
+from datamods.settings import Count, Location, Positive, Size, ValueRange
+
+log = logging.getLogger(__name__)
+
+_DEFAULT_SIZE = (128, 128)
+
+
+class Pose(DataModule):
+    """Gives `image`, `heatmaps` [h, w, J + 1], `keypoints` [J, 2], `visible` [J] and `box` as centre and size."""
+
+    batch_size: Count = 16
+    image_dir: Location | None = None
+    """the folder of an annotation file's photos; null looks beside the file and one level up"""
+    skeleton: str | Skeleton | None = None
+    """coco, aic, mpii, hand, hand_cpm or a YAML file like conf/skeleton's; null takes it from the annotations"""
+    category: str | None = None
+    """the name or id of the COCO category to read, where a file has several skeletons"""
+    head_boxes: Location | None = None
+    """for PCKh: a .mat, .npy or .json with one box for each person of val_path, or else of path"""
+    size: Size | None = None
+    """[height, width] of image; null is the records' own size, or 128 for annotations"""
+    heatmap_size: Size | None = None
+    """[height, width] of heatmaps; null is a quarter of size"""
+    sigma: Positive = 2.0
+    """spread of each joint's peak, in heatmap pixels"""
+    padding: float = Limits(default=1.25, ge=0.5, le=10)
+    """the frame is the person's box and joints, widened to the frame's shape, times this"""
+    context: float = Limits(default=1.3, ge=0, le=4)
+    """how much photo is kept for rotating and zooming out, in diagonals of the frame"""
+    original: bool = False
+    """true adds original: the crop before geometry"""
+    value_range: ValueRange = (0.0, 1.0)
+    """of image; Convolutional Pose Machines' weights expect [-0.5, 0.496]"""
+    border: Border = "constant"
+    """what shows past the edge of the photo; constant is grey"""
+    augment: Ops = picture_ops(
+        crop=aug.CropOrPad(fraction=0.05),
+        rotate=aug.Rotate(degrees=30),
+        flip=aug.FlipIfPaired(),
+        zoom=aug.Zoom(scale=(0.77, 1.0)),
+        brightness=aug.Brightness(delta=0.1),
+        contrast=aug.Contrast(factor=(0.7, 1.0)),
+        hue=aug.Hue(),
+        saturation=aug.Saturation(factor=(0.1, 1.1)),
+    )
+
+    def source(self, path: str) -> PoseSource:
+        size = self.frame if self.tables else self.size  # The first data to be opened decides the size of the rest.
+        scan, hints = Scan(path, WANTED), self.hints(path)
+        if not (files := annotation_files(scan)):
+            if self.category:
+                raise ConfigError(f"data.category chooses among COCO's categories, but {path} has none. Unset it.")
+            return PoseRecordSource(path, list_records(scan, hints), size, dense=False)
+        choice = Choice(self.category, tuple(self._chosen.names) if self._chosen else ())
+        listing, parts = list_people(scan, files, self.cache, choice, hints)
+        return AnnotationSource(path, listing, parts, choice, size or _DEFAULT_SIZE, self.padding, self.context)
+
+    def hints(self, path: str) -> Hints:
+        return dataclasses.replace(super().hints(path), media_dir=self.image_dir)
+
+    @functools.cached_property
+    def _chosen(self) -> Skeleton | None:
+        return load_skeleton(self.skeleton) if isinstance(self.skeleton, str) else self.skeleton
+
+    def open(self, source: Source, limit: int | None = None) -> Split:
+        split = super().open(source, limit)
+        if isinstance(source, PoseRecordSource) and split.table.column("needs_maps", split.index).any():
+            log.info("%s has maps that are not single Gaussians, so its maps are kept and warped.", source.path)
+            self.tables.pop()
+            return super().open(PoseRecordSource(source.path, source.listing, source.size, dense=True), limit)
+        return split
+
+    def write_demo(self, path: Path) -> None:
+        write_figures(path)
+
+    @property
+    def frame(self) -> tuple[int, int]:
+        """Height and width of `image`."""
+        first: Any = (self.tables or [self.split("train").table])[0].source
+        return self.size or first.size or first.shape[:2]
+
+    @property
+    def map_size(self) -> tuple[int, int]:
+        return self.heatmap_size or (max(self.frame[0] // 4, 3), max(self.frame[1] // 4, 3))
+
+    @functools.cached_property
+    def layout(self) -> Skeleton:
+        """The skeleton in use, checked against every file."""
+        sources: list[Any] = [split.table.source for split in self.splits.values()]
+        return common_skeleton(sources, self._chosen)
+
+    def fitted(self) -> dict[str, Any]:
+        return {"size": list(self.frame), "skeleton": self.layout.model_dump(mode="json")}
+
+    @functools.cached_property
+    def _ops(self) -> dict[str, Op]:
+        """A mirror must swap left and right joints, so it needs to know which those are."""
+        known, probe = self.layout.mirror is not None, Draws(np.arange(256, dtype=np.uint64))
+        asked, ops = super().ops(), {}
+        for name, op in (self.augment or {}).items():
+            if isinstance(op, aug.FlipIfPaired) and op.p is None:
+                if known:
+                    ops[name] = op.replace(p=0.5)
+                else:
+                    log.warning("Which joints are left and right is unknown, so %s is off. Set data.skeleton.", name)
+            elif name in asked:
+                ops[name] = op = asked[name]
+                if not known and isinstance(op, GeometricOp) and is_mirror(op.matrix(probe, self.frame)).any():
+                    raise ConfigError(
+                        f"data.augment.{name} mirrors, but which joints then swap is unknown. Set its p to 0, or "
+                        f"fill in this file and give it as data.skeleton=skeleton.yaml:\n\n{form_for(self.layout)}"
+                    )
+        return ops
+
+    def ops(self) -> dict[str, Op]:
+        return self._ops
+
+    @functools.cached_property
+    def _heads(self) -> dict[Any, np.ndarray]:
+        if not self.head_boxes:
+            return {}
+        table = (self.split("val") if self.val_path else next(iter(self.splits.values()))).table
+        sizes, people = read_head_sizes(absolute(self.head_boxes)), len(table.catalog["origin"])
+        if len(sizes) != people:
+            raise ConfigError(
+                f"{self.head_boxes} has {len(sizes)} boxes, but {table.source.path} has {people} people. Use its own."
+            )
+        return {table: sizes}
+
+    @pictures_untouched
+    def read(self, split: Split, picks: Picks) -> Examples:
+        examples = super().read(split, picks)
+        if split.table in self._heads:
+            examples["head_size"] = self._heads[split.table][picks.index]
+        unwanted = ("needs_maps", *(SCORING if picks.draws else ()))
+        examples = {name: value for name, value in examples.items() if name not in unwanted}
+        return examples | ({"original": examples["image"]} if self.original else {})
+
+    def canvas(self, training: bool) -> Canvas:
+        mirror = self.layout.mirror
+        fields = {
+            "image": Field("image"),
+            "original": Field("image", moves=False),
+            "maps": Field("maps", mirror=mirror and (*mirror, len(mirror))),
+            "keypoints": Field("points", mirror=mirror),
+            "box": Field("box"),
+        }
+        frame = Frame(size=self.frame, value_range=self.value_range)
+        return Canvas(fields=fields, frame=frame, covered=False, reflect=self.border == "reflect")
+
+    @examplewise
+    def finish(self, batch: Batch) -> Batch:
+        if "maps" in batch:
+            maps = tf.image.resize(batch.pop("maps"), self.map_size)
+            heatmaps = tf.concat([maps[..., :-1], 1 - maps[..., -1:]], axis=-1)
+        else:
+            points = batch["keypoints"] * np.float32(np.divide(self.map_size, self.frame)[::-1])
+            heatmaps = render_heatmaps(points, batch["visible"], self.map_size, self.sigma)
+        images = {name: to_range(batch[name], self.value_range) for name in ("image", "original") if name in batch}
+        return batch | images | {"heatmaps": heatmaps}
+
+    def pair(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
+        return batch["image"], batch["heatmaps"]
+
+    def draw(self, example: Batch) -> np.ndarray:
+        image = pictures.enlarged(pictures.to_pixels(example["image"], self.value_range), 256)
+        points = example["keypoints"] * len(image) / self.frame[0]
+        figure = pictures.with_skeleton(image, points, example["visible"], self.layout.limbs, self.layout.sides)
+        return pictures.beside(figure, pictures.with_heat(image, np.abs(example["heatmaps"][..., :-1]).max(axis=-1)))
+
+    def caption(self, example: Batch) -> str:
+        return f"{super().caption(example)}   left is green, right is red"

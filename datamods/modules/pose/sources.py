@@ -1,0 +1,194 @@
+"""Pose examples: a crop of each person, at the scale of the network's input, with its joints.
+
+Both sources give `image`; `corner`, where in it the frame starts; `keypoints`, `visible` and `box` in its pixels;
+and the fields in `SCORING`, which relate the frame to the photo.
+"""
+
+import collections
+import functools
+import math
+import os
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from datamods.draws import name_hash
+from datamods.errors import DataError, located
+from datamods.formats.example import Features
+from datamods.formats.images import read_image, resize
+from datamods.formats.pose_records import decode_pose, recover_joints
+from datamods.formats.skeletons import Skeleton, words
+from datamods.modules.pose.coco import Choice
+from datamods.modules.pose.listing import Part
+from datamods.modules.pose.subjects import Person, area_of
+from datamods.pipeline.listing.table import Listing
+from datamods.pipeline.records import RecordSource
+from datamods.pipeline.source import Catalog, Example, ListedSource
+
+SCORING = ("to_source", "source_keypoints", "labelled", "scored", "box_side", "area", "head_size", "coco_ids")
+
+
+def _example(person: Person, image: np.ndarray, scale: np.ndarray, origin: np.ndarray, corner: np.ndarray) -> Example:
+    """`origin` is the frame's corner in the photo, and `scale` the frame's pixels to one of the photo's."""
+    sides = person.box[2:] - person.box[:2]
+    return {
+        "image": image,
+        "corner": corner,
+        "keypoints": (person.points - origin) * scale + corner,
+        "visible": person.labelled,
+        "box": ((person.box.reshape(2, 2) - origin) * scale + corner).ravel(),
+        "to_source": np.stack([1 / scale, origin]).astype(np.float32),
+        "source_keypoints": (person.points * person.labelled[:, None]).astype(np.float32),
+        "labelled": person.labelled,
+        "scored": person.scored,
+        "box_side": np.array(sides.max(), np.float32),
+        "area": np.array(area_of(sides) if person.area is None else person.area, np.float32),
+        "head_size": np.array(person.head, np.float32),
+        "coco_ids": np.array(person.ids),
+    }
+
+
+class PoseRecordSource(RecordSource):
+    """With `dense` it keeps the maps; without, `needs_maps` marks the records that joints cannot stand for."""
+
+    ragged = frozenset({"image", "maps"})
+    skeleton: Skeleton | None = None
+
+    def __init__(self, path: str, listing: Listing, size: tuple[int, int] | None, dense: bool) -> None:
+        super().__init__(path, listing, size=size, dense=dense)
+        self.size, self.dense = size, dense
+
+    @functools.cached_property
+    def shape(self) -> tuple[int, ...]:
+        """That of the first record's maps."""
+        return tuple(self.peek(lambda features: decode_pose(features)[1].shape))
+
+    @property
+    def joints(self) -> int:
+        return self.shape[-1] - 1
+
+    def decode_record(self, features: Features) -> Example:
+        image, maps = decode_pose(features)
+        if maps.shape != self.shape:
+            raise DataError(
+                f"its maps are {maps.shape}, but the first record's are {self.shape}. Keep such files apart."
+            )
+        points, found, complete = recover_joints(maps)
+        side, size = len(image), np.array(self.size or image.shape[:2])[::-1]
+        stored = (int(size.min()),) * 2
+        corner, scale = (size.min() - size) // 2, np.full(2, stored[0] / side)
+        person = Person(image="", points=points, labelled=found, scored=found, box=np.array([0.0, 0, side, side]))
+        example = _example(person, resize(image, stored), scale, corner / scale, corner)
+        if not self.dense:
+            return example | {"needs_maps": np.array(not complete)}
+        # Turning the background over lets padding, which is 0 in every map, mean background.
+        return example | {"maps": resize(np.dstack([maps[..., :-1], 1 - maps[..., -1]]), stored)}
+
+
+class AnnotationSource(ListedSource):
+    """One example for each person. Around the frame it keeps as much of the photo as `context` asks for."""
+
+    ragged = frozenset({"image"})
+    block = 8
+
+    def __init__(
+        self,
+        path: str,
+        listing: Listing,
+        parts: Sequence[Part],
+        choice: Choice,
+        size: tuple[int, int],
+        padding: float,
+        context: float,
+    ) -> None:
+        self.parts, self.size, self.padding, self.context = parts, size, padding, context
+        self._starts = np.cumsum([0, *(len(part.people.entries) for part in parts)])
+        texts = [file for part in parts for file in part.reads]
+        files = [*dict.fromkeys(photo for part in parts for photo in part.photos.values()), *texts]
+        origins = {file: origin for origin, file in enumerate(files)}
+        settings = {"size": size, "padding": padding, "context": context, "choice": choice}
+        super().__init__(path, listing, files, [origins[file] for file in listing.files], **settings)
+        self.skeleton, self.joints = parts[0].people.skeleton, parts[0].people.joints
+        for part in parts[1:]:
+            names = [one.skeleton and list(map(words, one.skeleton.names)) for one in (part.people, parts[0].people)]
+            if part.people.joints != self.joints or names[0] != names[1]:
+                raise DataError(f"{part.path} has other joints than {parts[0].path}. Use the same, in one order.")
+        self._photo = functools.lru_cache(4)(lambda file: Image.fromarray(read_image(file)))
+
+    def place(self, index: int) -> tuple[Part, int]:
+        """Returns an example's annotation file, and its entry there."""
+        number = int(self._starts.searchsorted(index, "right")) - 1
+        return self.parts[number], index - int(self._starts[number])
+
+    def where(self, index: int) -> str:
+        part, entry = self.place(index)
+        return f"{part.path}, {part.people.entries[entry]}"
+
+    @functools.cached_property
+    def _people_in(self) -> collections.Counter[str]:
+        return collections.Counter(self.listing.files)
+
+    def name(self, index: int) -> str:
+        (part, entry), photo = self.place(index), self.file_of(index)
+        last = part.people.entries[entry].rpartition(".txt, ")[2]  # YOLO's entries start with their file of labels.
+        return f"{photo}, {last}" if self._people_in[photo] > 1 else photo
+
+    def list_examples(self) -> Catalog:
+        """A photo's group is its name as the annotations give it."""
+        written = {photo: name for part in self.parts for name, photo in part.photos.items()}
+        keys = {
+            photo: name_hash(self.relative(name) if os.path.isabs(name) else name) for photo, name in written.items()
+        }
+        groups = np.array([keys.get(photo, 0) for photo in self.listing.files])
+        return {"origin": self._origins, "group": groups, **self.listing.columns()}
+
+    def decode(self, index: int) -> Example:
+        part, entry = self.place(index)
+        with located(self.where(index)):
+            photo = self._photo(self.file_of(index))
+            person = part.people[entry].in_photo(photo.size)
+            if person.photo_size and tuple(person.photo_size) != photo.size[::-1]:
+                raise DataError(
+                    f"the file says that {person.image} is {tuple(person.photo_size)} (height, width), but upright "
+                    f"it is {photo.size[::-1]}, so the joints would be misplaced. Use the photo that was annotated."
+                )
+            joints = person.points[person.labelled]
+            if not ((joints.min(axis=1) >= 0) & ((joints - photo.size).max(axis=1) <= 1)).any():
+                raise DataError(
+                    f"none of its joints lies in {person.image}, which is {photo.width} wide and {photo.height} high. "
+                    "Give them in the pixels of this photo."
+                )
+            # Real files have boxes that miss some of their joints, and those would be lost to training and scoring.
+            corners = np.vstack([person.box.reshape(2, 2), joints.clip(0, photo.size)])
+            frame, sides = np.array(self.size[::-1]), np.ptp(corners, axis=0)
+            scale = 1 / ((sides / frame).max() * self.padding)
+            origin = corners.min(axis=0) + (sides - frame / scale) / 2
+            margin = np.ceil((self.context * math.hypot(*frame) - frame) / 2).clip(0)
+            low = np.maximum(np.ceil(-origin * scale - 1e-6), -margin).astype(int)
+            high = np.minimum(np.floor((photo.size - origin) * scale + 1e-6), frame + margin).astype(int)
+            if (np.minimum(high, frame) <= np.maximum(low, 0)).any():
+                raise DataError(f"its box lies outside {person.image}. Correct it.")
+        region = np.clip([origin + low / scale, origin + high / scale], 0, photo.size).ravel()
+        crop = photo.resize((high - low).tolist(), Image.Resampling.BILINEAR, tuple(region.tolist()))
+        return _example(person, np.asarray(crop), np.full(2, scale), origin, -low)
+
+
+PoseSource = AnnotationSource | PoseRecordSource
+
+
+def common_skeleton(sources: Sequence[PoseSource], chosen: Skeleton | None) -> Skeleton:
+    """Returns the `chosen` skeleton, or else the first source's, once every source is known to fit it."""
+    numbered = [f"joint {number}" for number in range(sources[0].joints)]
+    skeleton = chosen or sources[0].skeleton or Skeleton(names=numbered)
+    ours = [words(name) for name in skeleton.names]
+    for source in sources:
+        if source.joints != len(ours):
+            raise DataError(
+                f"{source.where(0)}: it has {source.joints} joints, but the skeleton has {len(ours)}. "
+                "Check data.skeleton; a run keeps the one that it was trained with."
+            )
+        names = (source.skeleton or skeleton).names
+        if (theirs := [words(name) for name in names]) != ours and (set(theirs) == set(ours) or not chosen):
+            raise DataError(f"{source.path} names its joints {names}, unlike {skeleton.names}. Use one order.")
+    return skeleton

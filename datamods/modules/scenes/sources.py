@@ -1,0 +1,62 @@
+"""Multi-object scenes, with each pixel's masks packed as the bits of one integer."""
+
+import numpy as np
+
+from datamods.errors import DataError
+from datamods.formats.example import Features
+from datamods.formats.images import resize
+from datamods.formats.scenes import Layout, decode_scene
+from datamods.pipeline.listing.hints import Hints
+from datamods.pipeline.listing.records import list_records
+from datamods.pipeline.listing.scan import Scan
+from datamods.pipeline.records import RecordSource
+from datamods.pipeline.source import Example
+
+_WANTED = "records of scenes, which `datamods convert` makes from folders of images and masks"
+
+
+class SceneSource(RecordSource):
+    """Bits, unlike a label map, also hold masks that overlap or leave a pixel bare."""
+
+    block = 16
+
+    def __init__(
+        self,
+        path: str,
+        hints: Hints,
+        layout: Layout,
+        window: tuple[int, ...] | None,
+        size: tuple[int, int] | None,
+        argmax: bool,
+    ) -> None:
+        settings = {"dataset": layout.dataset, "variant": layout.variant, "window": window, "size": size}
+        super().__init__(path, list_records(Scan(path, _WANTED), hints), [], argmax=argmax, **settings)
+        self.layout, self.window, self.size, self.argmax = layout, window, size, argmax
+        self._bits: np.ndarray = (1 << np.arange(layout.entities)).astype(np.int8 if layout.entities < 8 else np.int16)
+
+    def _pack(self, mask: np.ndarray) -> np.ndarray:
+        if self.argmax:
+            return self._bits[mask.argmax(axis=-4)]
+        if (mask + np.uint8(1)).max() > 1:
+            value = mask[(mask > 0) & (mask < 255)][0]
+            raise DataError(
+                f"'mask' holds the value {value}, but masks should be 0 or 255. "
+                "To give each pixel to its strongest mask, set data.masks=argmax."
+            )
+        # As int8, 255 is -1, which keeps every bit set when it widens.
+        return np.bitwise_or.reduce(mask.view(np.int8) & self._bits[:, None, None, None], axis=-4)
+
+    def decode_record(self, features: Features) -> Example:
+        scene = decode_scene(features, self.layout)
+        scene["mask"] = self._pack(scene["mask"])
+        if not (self.window or self.size):
+            return scene
+        top, left, bottom, right = self.window or (0, 0, *self.layout.image[-3:-1])
+        size = self.size or (bottom - top, right - left)
+        scene["image"] = resize(scene["image"][..., top:bottom, left:right, :], size, "centres")
+        scene["mask"] = resize(scene["mask"][..., top:bottom, left:right, :], size, "nearest")
+        if "pixel_coords" in scene:
+            moved = (scene["pixel_coords"] - [left, top, 0]) * [size[1] / (right - left), size[0] / (bottom - top), 1]
+            known = scene["pixel_coords"].any(axis=1, keepdims=True)
+            scene["pixel_coords"] = np.where(known, moved, 0).astype(np.float32)
+        return scene

@@ -1,0 +1,155 @@
+"""Super-resolution: a sharp image and its reduction."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import tensorflow as tf
+
+from datamods import pictures
+from datamods.augment import Canvas, Field, Flip, FlipVertical, Frame, GeometricOp, Rot90, picture_ops
+from datamods.augment.resample import reduce_bicubic
+from datamods.demo.pictures import write_textures
+from datamods.errors import ConfigError, DataError
+from datamods.modules.sr.sources import ImagePairSource, covering_pair, modcrop
+from datamods.pipeline.data import chosen_for
+from datamods.pipeline.feed import Batch
+from datamods.pipeline.listing.hints import Hints
+from datamods.pipeline.module import Border, DataModule, Ops, Picks, examplewise, pictures_untouched, to_range
+from datamods.pipeline.splits import Split, divided
+from datamods.pipeline.table import Examples
+from datamods.settings import Count, Location, Side, ValueRange
+
+log = logging.getLogger(__name__)
+
+
+class SuperResolution(DataModule):
+    """Gives `low` [crop / scale, crop / scale, 3] and `high` [crop, crop, 3]; in evaluation, whole images."""
+
+    whole_eval_images = True
+
+    batch_size: Count = 16
+    scale: Literal[1, 2, 3, 4, 8] = 4
+    """2, 3, 4 or 8; 1 for pairs of equal size, such as RealSR's"""
+    crop: Side = 96
+    """side of high in training, a multiple of scale; smaller images are enlarged"""
+    low_path: Location | None = None
+    """ready-made inputs for path, paired by name; null makes them by bicubic reduction"""
+    val_low_path: Location | None = None
+    """the same for val_path"""
+    test_low_path: Location | None = None
+    """the same for test_path"""
+    own_names: bool = False
+    """true: folders that share file names hold unrelated images, not inputs and targets"""
+    antialias: bool = True
+    """false gives Fast-SRGAN's aliased reduction, whose scores are not comparable with published ones"""
+    low_range: ValueRange = (0.0, 1.0)
+    """of low"""
+    high_range: ValueRange = (-1.0, 1.0)
+    """of high"""
+    border: Border = "reflect"
+    """what geometric ops show past the edge of an image; constant is grey"""
+    augment: Ops = picture_ops(rot90=Rot90(), flip=Flip(), flip_vertical=FlipVertical())
+    """training only; null turns all off. blur, noise, jpeg and erase spoil low and leave high alone"""
+
+    def model_post_init(self, _: object) -> None:
+        if self.crop % self.scale:
+            nearest = -(-self.crop // self.scale) * self.scale
+            raise ConfigError(f"data.crop={self.crop} should be a multiple of data.scale={self.scale}. Try {nearest}.")
+        for low, high in (("low_path", "path"), ("val_low_path", "val_path"), ("test_low_path", "test_path")):
+            if getattr(self, low) and not getattr(self, high):
+                raise ConfigError(f"data.{low} needs data.{high}: the sharp images that it pairs with.")
+        if self.low_path:
+            self._refuse_resampling()
+
+    def _refuse_resampling(self) -> None:
+        for name, op in self.ops().items():
+            if isinstance(op, GeometricOp) and op.moves & {"any", "shift"}:
+                raise ConfigError(
+                    f"data.augment.{name} would resample or pad the ready-made inputs, so they would no longer "
+                    "match. Set its p to 0."
+                )
+
+    @functools.cached_property
+    def paired(self) -> bool:
+        """Whether the inputs of `path` are ready-made."""
+        source = next(iter(self.splits.values())).table.source
+        if paired := isinstance(source, ImagePairSource) and bool(source.lows):
+            self._refuse_resampling()
+        return paired
+
+    def hints(self, path: str) -> Hints:
+        return dataclasses.replace(super().hints(path), own_names=self.own_names)
+
+    def source(self, path: str, low_path: str | None = None) -> ImagePairSource:
+        low_path = low_path or (self.low_path if path == self.location else None)
+        return ImagePairSource(path, low_path and self.local(low_path), self.scale, self.hints(path))
+
+    def open_evaluation(self, name: str, path: str) -> Split:
+        source = self.source(path, getattr(self, f"{name}_low_path"))
+        if self.low_path and not source.lows:
+            log.warning("data.%s_low_path is not set, so its inputs are made by bicubic reduction.", name)
+        return chosen_for(name, path, divided(self.open(source)))
+
+    def write_demo(self, path: Path) -> None:
+        write_textures(path)
+
+    @functools.cached_property
+    def _enlarged(self) -> Callable[[int], Examples]:
+        """Enlarging here, not before the cache, lets every crop size share one cache."""
+
+        @functools.lru_cache(2**28 // (6 * self.crop**2))
+        def enlarged(index: int) -> Examples:
+            example = {name: rows[0] for name, rows in self.split("train").table.read(np.array([index])).items()}
+            return covering_pair(example, self.crop, self.scale)
+
+        return enlarged
+
+    @pictures_untouched
+    def read(self, split: Split, picks: Picks) -> Examples:
+        examples = split.table.read(picks.index)
+        if picks.draws is None:
+            examples["high"] = [modcrop(image, self.scale) for image in examples["high"]]
+            if not examples["high"][0].size:
+                where = split.table.source.where(picks.index[0])
+                raise DataError(f"{where} is smaller than data.scale={self.scale}, so it has no input. Remove it.")
+            return {name: np.stack(rows) for name, rows in examples.items()}
+        del examples["grey"]
+        for row, image in enumerate(examples["high"]):
+            if min(image.shape[:2]) < self.crop:
+                for name, larger in self._enlarged(int(picks.index[row])).items():
+                    examples[name][row] = larger
+        unit = self.scale if self.paired else 1  # Paired crops start on whole pixels of `low`.
+        slack = (np.array([image.shape[1::-1] for image in examples["high"]]) - self.crop) // unit
+        return examples | {"corner": picks.draws.named("window").integers(0, slack, (2,))}
+
+    def canvas(self, training: bool) -> Canvas:
+        side, paired = self.crop // self.scale, self.paired
+        return Canvas(
+            fields={"high": Field("image", scale=self.scale if paired else 1), "low": Field("image")},
+            frame=Frame(size=(side, side) if training else None, value_range=self.low_range),
+            size=(self.crop, self.crop) if training and not paired else None,
+            input="low",
+            derive=("high", lambda high: reduce_bicubic(high, self.scale, self.antialias)),
+            reflect=self.border == "reflect",
+        )
+
+    @examplewise
+    def finish(self, batch: Batch) -> Batch:
+        low = tf.floor(tf.clip_by_value(batch["low"], 0.0, 255.0) + 0.5)
+        return batch | {"low": to_range(low, self.low_range), "high": to_range(batch["high"], self.high_range)}
+
+    def pair(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
+        return batch["low"], batch["high"]
+
+    def draw(self, example: Batch, between: np.ndarray | None = None) -> np.ndarray:
+        """Shows `low` and `high`, with a prediction `between` them."""
+        low = pictures.to_pixels(example["low"], self.low_range).repeat(self.scale, 0).repeat(self.scale, 1)
+        sharp = [
+            pictures.to_pixels(image, self.high_range) for image in (between, example["high"]) if image is not None
+        ]
+        return pictures.beside(*(pictures.enlarged(image, 192) for image in (low, *sharp)))

@@ -1,0 +1,188 @@
+"""Pictures that belong to other pictures: reduced inputs, masks, depth maps. Their names give them away."""
+
+import collections
+import dataclasses
+import filecmp
+import functools
+import itertools
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+from datamods.errors import DataError
+from datamods.formats.images import stored_size
+from datamods.pipeline.listing.hints import Hints
+from datamods.pipeline.listing.marks import Folder, children_of, folders_of
+from datamods.pipeline.listing.names import (
+    COMPANIONS,
+    FILLERS,
+    HIGH_ROLES,
+    LOW_ROLES,
+    ROLES,
+    is_container,
+    listed,
+    mark_of,
+    marks_among,
+    words,
+)
+
+_ROLE = "|".join(sorted(ROLES, key=len, reverse=True))
+# As in hr_1, 1_mask, 0001x4m, baby_LRBI_x4 and Canon_1_LR4.
+_ROLE_START, _ROLE_END = (
+    re.compile(rf"^(?:{_ROLE})[_-]"),
+    re.compile(rf"(?:[_.-](?:{_ROLE})\d?|[_-]?x\d(?:[mdw]\d?)?)+$"),
+)
+SCALE_FOLDER = re.compile(r"(?<![a-z\d])(?:x(\d)|(\d)x)(?![a-z\d])", re.IGNORECASE)
+_MOST_ROLES = 8  # Among more siblings than this, only those whose names give a role are compared.
+_SAMPLES = 4
+
+COMPANION, INPUT, NO_ROLE, TARGET = range(4)  # In the order of their claim to be the example.
+
+
+def stem_of(file: str) -> str:
+    name = file.rpartition(os.sep)[2]
+    return (name.rpartition(".")[0] or name).lower()
+
+
+def bare_stem(file: str) -> str:
+    """Returns a file's name without its suffix and without any role or scale at either end."""
+    return _ROLE_START.sub("", _ROLE_END.sub("", stem_of(file)))
+
+
+def bare_folder(folder: Folder) -> Folder:
+    """Returns a folder without the names that only give a role or a scale, such as `LR_bicubic/X4`."""
+    return tuple(name.lower() for name in folder if not (only_role(name) or SCALE_FOLDER.fullmatch(name)))
+
+
+def _has_role(name: str) -> bool:
+    return bool(ROLES.intersection(words(name))) or bool(SCALE_FOLDER.fullmatch(name))
+
+
+def only_role(name: str) -> bool:
+    return is_container(name) or (_has_role(name) and set(words(name)) <= ROLES | FILLERS)
+
+
+def role_of(name: str) -> int:
+    found = set(words(name))
+    return (
+        COMPANION if found & COMPANIONS else INPUT if found & LOW_ROLES else TARGET if found & HIGH_ROLES else NO_ROLE
+    )
+
+
+def _counted(names: Sequence[str]) -> bool:
+    """Returns whether names differ in their numbers alone, as those of unrelated things often do."""
+    return len({re.sub(r"\d+", "", name) for name in names}) == 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Mirror:
+    """Two sibling folders with the same file names, and some of the pairs."""
+
+    folders: tuple[str, str]
+    pairs: list[tuple[str, str]]
+
+    def __str__(self) -> str:
+        first, second = self.pairs[0]
+        return f"{' and '.join(self.folders)} mirror each other's file names ({first}, {second})"
+
+    @property
+    def ratio(self) -> float | None:
+        """How many times larger the first folder's pictures are, if that is the same for all the pairs."""
+        sizes = [(stored_size(first), stored_size(second)) for first, second in self.pairs]
+        ratios = [a / b if a and b else 0 for ours, theirs in sizes for a, b in zip(ours, theirs)]
+        return sum(ratios) / len(ratios) if min(ratios) > 0.9 * max(ratios) else None
+
+
+class _Tree:
+    def __init__(self, root: str, files: Sequence[str]) -> None:
+        self.root, self._files = root, collections.defaultdict(list)
+        for file, folder in zip(files, folders_of(root, files)):
+            self._files[folder].append(file)
+        self.children = children_of(self._files)
+        self.keys = functools.lru_cache(64)(self._keys)
+
+    def _under(self, folder: Folder) -> Iterator[Folder]:
+        yield folder
+        for name in sorted(self.children.get(folder, ())):
+            yield from self._under((*folder, name))
+
+    def _keys(self, top: Folder) -> dict[tuple[str, ...], str]:
+        """Returns the files under a folder by their bare paths from it."""
+        starts = {folder: bare_folder(folder[len(top) :]) for folder in self._under(top) if folder in self._files}
+        return {(*start, bare_stem(file)): file for folder, start in starts.items() for file in self._files[folder]}
+
+
+def _mirror(tree: _Tree, parent: Folder, names: tuple[str, str], labelled: bool) -> Mirror | None:
+    """Weighs the evidence. Numbered names prove little by themselves, since any two classes may hold a `0.jpg`."""
+    named = any(map(_has_role, names)) or any(map(is_container, names))
+    if labelled and not any((*parent, name) in tree.children for name in names):  # They may be classes.
+        shorter, longer = sorted((set(words(name)) for name in names), key=len)
+        extended = shorter < longer and longer - shorter <= COMPANIONS
+        if not (extended or any(map(is_container, names)) or all(map(only_role, names))):
+            return None
+    ours, theirs = (tree.keys((*parent, name)) for name in names)
+    shared = [key for key in ours if key in theirs]
+    pairs = [(ours[key], theirs[key]) for key in shared[:: len(shared) // _SAMPLES + 1]]
+    if not shared and all(set(words(name)) & {"hr", "lr"} for name in names) and role_of(names[0]) != role_of(names[1]):
+        pairs = [(min(ours.values()), min(theirs.values()))]
+    elif 2 * len(shared) < min(len(ours), len(theirs)) or all(filecmp.cmp(*pair, False) for pair in pairs):
+        return None
+    mirror = Mirror((os.path.join(tree.root, *parent, names[0]), os.path.join(tree.root, *parent, names[1])), pairs)
+    whole = len(shared) > 1 and len(shared) >= 0.9 * max(len(ours), len(theirs))
+    if _counted(names) and not SCALE_FOLDER.search(names[0]):  # A series, such as seq1 and seq2, unless sizes differ.
+        return mirror if whole and not labelled and abs((mirror.ratio or 1) - 1) > 0.2 else None
+    telling = len({tuple(word for part in key for word in words(part) if len(word) > 2) for key in shared}) > 1
+    return mirror if named or (whole and (telling or not labelled)) else None
+
+
+def find_mirrors(root: str, files: Sequence[str], hints: Hints, labelled: bool) -> Iterator[Mirror]:
+    """Yields the pairs of sibling folders that hold the same examples in two roles, from the top down."""
+    tree = _Tree(root, [] if hints.own_names else files)
+    for parent, children in sorted(tree.children.items()):
+        names, marks = sorted(children - set(hints.classes)), marks_among(children, hints)
+        suspects = [name for name in names if len(names) <= _MOST_ROLES or only_role(name)][:_MOST_ROLES]
+        for pair in sorted({(min(a, b), max(a, b)) for a, b in itertools.product(suspects, names) if a != b}):
+            first, second = (marks[name].split if name in marks else None for name in pair)
+            comparable = first == second or (None in (first, second) and any(map(only_role, pair)))
+            if comparable and (mirror := _mirror(tree, parent, pair, labelled)):
+                yield mirror
+
+
+def twins(files: Sequence[str]) -> dict[str, tuple[str, int]]:
+    """Finds files that are another of their folder in a lesser role, as `1_mask.png` is to `1.jpg`.
+
+    Returns that other file for each, and its own role.
+    """
+    marked = {file for file in files if bare_stem(file) != stem_of(file)}
+    kin = collections.defaultdict(list)
+    for file in files if marked else ():
+        kin[os.path.dirname(file), bare_stem(file)].append(file)
+    found: dict[str, tuple[str, int]] = {}
+    for (_, bare), members in (item for item in kin.items() if len(item[1]) > 1):
+        added = {file: stem_of(file).replace(bare, " ", 1) for file in members}
+        main = max(members, key=lambda file: (role_of(added[file]), file not in marked, file))
+        if main not in marked or any(re.search(r"[_.-]", text) for text in added.values()):  # Not box1 and box2.
+            found |= {file: (main, role_of(added[file])) for file in members if added[file] != added[main]}
+    return found
+
+
+def without_companions(root: str, files: Sequence[str], hints: Hints) -> tuple[list[str], list[str]]:
+    """Returns labelled examples without the masks and the like that lie beside them, and a note if there were any.
+
+    Of two folders that mirror each other, the one with the examples must say so, as `images` or `train` does.
+    """
+    mirrors, dropped = list(find_mirrors(root, files, hints, labelled=True)), []
+    for mirror in mirrors:
+        names = map(os.path.basename, mirror.folders)
+        main = [is_container(name) or bool(mark_of(name) and not _has_role(name)) for name in names]
+        dropped += [mirror.folders[main[0]] + os.sep] * (sum(main) == 1)
+    gone = tuple(dropped)
+    for mirror in (one for one in mirrors if not any(f"{folder}{os.sep}".startswith(gone) for folder in one.folders)):
+        raise DataError(
+            f"{mirror}, so one is more likely the other's masks or inputs than more examples. Give data.path the one "
+            "with the examples, or if both hold examples of their own, set data.own_names=true."
+        )
+    beside = {} if hints.own_names else {file: None for file, (_, role) in twins(files).items() if role == COMPANION}
+    kept = [file for file in files if file not in beside and not file.startswith(gone)]
+    shown = {os.path.basename(folder[:-1]) + os.sep for folder in gone} | set(map(os.path.basename, beside))
+    return kept, [f"no examples, as they mirror the examples' names: {listed(shown, 3)}"] * bool(shown)

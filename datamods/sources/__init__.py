@@ -1,1 +1,0 @@
-"""Sources: each joins a family of formats to the engine."""
