@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from PIL import Image
+from PIL import Image, ImageOps
 
 from datamods import DataError, read_image
 from datamods.formats.images import decode_image, resize
@@ -36,7 +36,7 @@ def test_all_of_pngsuite_agrees_with_tensorflow(shared):
     assert len(files) == 161
     for data in files:
         rgba = tf.io.decode_png(data, 4).numpy().astype(float)
-        alpha = rgba[..., 3:] / 255
+        alpha = rgba[..., 3:] / 255 if b"tRNS" in data or data[25] & 4 else 1  # TensorFlow's filler is not always 255.
         np.testing.assert_allclose(decode_image(data), alpha * rgba[..., :3] + (1 - alpha) * 128, atol=1)
 
 
@@ -81,3 +81,40 @@ def test_the_aliased_resizes_are_those_of_tensorflow(size):
     np.testing.assert_allclose(resize(image, size, "legacy"), legacy(image, size), atol=0.51)
     np.testing.assert_allclose(resize(image, size, "centres"), tf.image.resize(image, size), atol=0.51)
     np.testing.assert_array_equal(resize(image, size, "nearest"), tf.image.resize(image, size, "nearest"))
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.webp", "a.tif", "a.gif", "a.avif"])
+def test_black_and_white_ink_both_show_on_a_transparent_ground(name):
+    ink = np.zeros((16, 48, 4), np.uint8)
+    ink[:, 16:, 3], ink[:, 32:] = 255, 255
+    save(name, ink, lossless=True, quality=100)
+    np.testing.assert_allclose(read_image(name)[8, 8::16], [[128] * 3, [0] * 3, [255] * 3], atol=2)
+
+
+def test_pnm_of_8_and_16_bits():
+    Path("a.pgm").write_bytes(b"P5 2 1 1023\n" + struct.pack(">2H", 1023, 341))
+    Path("b.ppm").write_text("P3 1 1 255 10 20 30")
+    assert (read_image("a.pgm")[0, :, 0].tolist(), read_image("b.ppm").tolist()) == ([255, 85], [[[10, 20, 30]]])
+
+
+@pytest.mark.parametrize("values", [np.int32([[0, 200]]), np.int32([[0, 60000]]), np.float32([[0, 200]])])
+def test_a_32_bit_picture_of_unstated_range_is_refused(values):
+    save("deep.tif", values)
+    with pytest.raises(DataError, match="deep.tif: .*does not say which is white"):
+        read_image("deep.tif")
+
+
+@pytest.mark.parametrize("exif", [b"junk", b"Exif\0\0MM\0*\0\0\0\x08\xff", b"II*\0\xff\xff\xff\x7f"])
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
+def test_malformed_exif_does_not_damage_a_png(exif):
+    save("a.png", pixels(0, 5, 7), exif=exif)
+    np.testing.assert_array_equal(read_image("a.png"), pixels(0, 5, 7))
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif", "a.webp"])
+@pytest.mark.parametrize("tag", range(1, 9))
+def test_orientation_is_applied_once_as_pillow_applies_it(name, tag):
+    exif = Image.Exif()
+    exif[0x112] = tag
+    save(name, pixels(0, 5, 7), exif=exif, lossless=True)
+    np.testing.assert_array_equal(read_image(name), ImageOps.exif_transpose(Image.open(name)))

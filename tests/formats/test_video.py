@@ -1,8 +1,15 @@
+import re
+import shlex
+import shutil
+import struct
+import subprocess
+from fractions import Fraction
 from pathlib import Path
 
 import av
 import numpy as np
 import pytest
+from PIL import Image
 
 from datamods import DataError
 from datamods.formats import video as videos
@@ -74,3 +81,73 @@ def test_a_video_past_the_limit_is_refused(monkeypatch):
         video(name, moving(0))
         with pytest.raises(DataError, match="over the limit"):
             Video(name, AS_STORED)
+
+
+def encode(path, frames, codec, source_format="rgb24", **stated):
+    with av.open(path, "w") as container:
+        stream = container.add_stream(codec, 25)
+        stream.height, stream.width = (frames[0][0] if source_format == "pal8" else frames[0]).shape[:2]
+        for name, value in stated.items():
+            setattr(stream.codec_context, name, value)
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, source_format)))
+        container.mux(stream.encode())
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [("a.mpg", "mpeg1video"), ("a.vob", "mpeg2video"), ("a.m2v", "mpeg2video"), ("a.ts", "libx264"),
+     ("a.m2ts", "mpeg2video"), ("a.flv", "flv"), ("a.3gp", "mpeg4"), ("a.wmv", "wmv2")],
+)  # fmt: skip
+def test_the_older_containers_equal_a_sequential_decode(name, codec):
+    video(name, moving(0, 60), codec, g="12")
+    assert assert_seeks_right(name) == 60
+
+
+@pytest.mark.parametrize(
+    "matrix", [(1, 0, 0, 1), (-1, 0, 0, 1), (1, 0, 0, -1), (-1, 0, 0, -1), (0, 1, 1, 0), (0, -1, 1, 0), (0, 1, -1, 0),
+               (0, -1, -1, 0), (0.866, 0.5, -0.5, 0.866), (-0.866, 0.5, 0.5, 0.866)],
+)  # fmt: skip
+def test_a_dot_lands_where_the_display_matrix_sends_it(matrix):
+    frames = np.zeros((2, 48, 64, 3), np.uint8)
+    frames[:, 16:20, 44:48] = 255  # 14 right of the centre, and 6 above it.
+    video("a.mp4", frames)
+    data, (a, b, c, d) = bytearray(Path("a.mp4").read_bytes()), (round(65536 * entry) for entry in matrix)
+    at = data.rindex(b"tkhd") + 44
+    data[at : at + 36] = struct.pack(">9i", a, b, 0, c, d, 0, 0, 0, 1 << 30)
+    Path("a.mp4").write_bytes(data)
+    frame = Video("a.mp4", AS_STORED)[:][0, ..., 0]
+    place = np.argwhere(frame > 128).mean(axis=0) + 0.5 - np.divide(frame.shape, 2)
+    np.testing.assert_allclose(place[::-1], np.array([14, -6]) @ np.reshape(matrix, (2, 2)), atol=0.6)
+
+
+@pytest.mark.parametrize(("aspect", "width"), [(Fraction(4, 3), 64), (Fraction(2, 3), 32)])
+def test_pixels_that_are_not_square_are_stretched(aspect, width):
+    encode("a.mkv", moving(0, 3)[..., [0, 0, 0]], "mpeg4", sample_aspect_ratio=aspect)
+    ours = Video("a.mkv", AS_STORED)[:]
+    expected = Image.fromarray(plainly("a.mkv")[1]).resize((width, 32), Image.Resampling.BILINEAR)
+    assert ours.shape == (3, 32, width, 3) and np.abs(ours[1] - np.int16(expected)).mean() < 2
+
+
+def test_a_palette_video_keeps_its_colours_when_seeking():
+    palette = np.column_stack([np.full(256, 255), pixels(0, 256)]).astype(np.uint8)
+    encode("a.avi", [(np.full((16, 16), n, np.uint8), palette) for n in range(60)], "rawvideo", "pal8", pix_fmt="pal8")
+    np.testing.assert_array_equal(Video("a.avi", AS_STORED)[np.array([3, 55])][:, 0, 0], palette[[3, 55], 1:])
+
+
+def test_a_transparent_video_lies_over_grey():
+    encode("a.mov", np.zeros((2, 16, 16, 4), np.uint8), "qtrle", "rgba", pix_fmt="argb")
+    assert (Video("a.mov", AS_STORED)[:] == 128).all()
+
+
+@pytest.mark.parametrize(("transfer", "name"), [(16, "PQ"), (18, "HLG")])
+def test_hdr_is_refused_with_a_command_that_converts_it(transfer, name):
+    stated = {"pix_fmt": "yuv420p10le", "color_trc": transfer, "color_primaries": 9, "colorspace": 9}
+    encode("it's hdr.mkv", moving(0, 3), "ffv1", **stated)
+    with pytest.raises(DataError, match=f"HDR \\({name}") as refusal:
+        Video("it's hdr.mkv", AS_STORED)
+    if not shutil.which("ffmpeg"):
+        pytest.skip("ffmpeg is not installed")
+    command = shlex.split(re.search("`(.*)`", str(refusal.value))[1])
+    subprocess.run(command, check=True, capture_output=True, stdin=subprocess.DEVNULL)
+    assert Video(command[-1], AS_STORED).shape == (3, 32, 48, 3)

@@ -100,7 +100,7 @@ def list_video_folders(scan: Scan, videos: list[str], pictures: list[str], hints
     frames = _frame_folders(scan.root, pictures, videos, hints)
     if not (examples := sorted([*videos, *frames], key=natural_order)):
         raise scan.refusal()
-    examples, notes = without_companions(scan.root, examples, hints)
+    examples, notes = without_companions(scan.root, examples, hints, nested=False)
     listing, faults = list_class_folders(scan, examples, hints, nested=False), {}
     frames = {folder: frames[folder] for folder in listing.files if folder in frames}
     for row, folder in ((row, file) for row, file in enumerate(listing.files) if file in frames):

@@ -111,7 +111,7 @@ class ClassData(DataModule):
         chosen = np.isin(labels, classes[held])
         if not chosen.any():
             return train, train.where(chosen)
-        kin = groups_of(train, self.group)
+        kin = groups_of(train, None)
         copies = ~chosen & np.isin(kin, kin[chosen])  # Joining their classes could chain all the classes together.
         self.split_notes.append(f"val is {held.sum():,} of the {len(classes):,} classes of train")
         if copies.any():

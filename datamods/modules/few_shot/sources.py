@@ -177,7 +177,7 @@ def spec_of(source: LabelledSource) -> meta.Spec:
 
 
 def _class_folders(scan: Scan, hints: Hints) -> Listing:
-    pictures, notes = without_companions(scan.root, scan.of(kinds.PICTURE), hints)
+    pictures, notes = without_companions(scan.root, scan.of(kinds.PICTURE), hints, nested=True)
     listing = list_class_folders(scan, pictures, hints, nested=True)
     return dataclasses.replace(
         listing,

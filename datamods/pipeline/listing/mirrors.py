@@ -106,16 +106,21 @@ class _Tree:
         for name in sorted(self.children.get(folder, ())):
             yield from self._under((*folder, name))
 
+    def has_classes_under(self, folder: Folder) -> bool:
+        """Returns whether a folder has any subfolder but those of splits, of `images` and of their masks."""
+        below = (other[-1] for other in self._under(folder) if other != folder)
+        return not all(only_role(name) or ((mark := mark_of(name)) and not mark.rest) for name in below)
+
     def _keys(self, top: Folder) -> dict[tuple[str, ...], str]:
         """Returns the files under a folder by their bare paths from it."""
         starts = {folder: bare_folder(folder[len(top) :]) for folder in self._under(top) if folder in self._files}
         return {(*start, bare_stem(file)): file for folder, start in starts.items() for file in self._files[folder]}
 
 
-def _mirror(tree: _Tree, parent: Folder, names: tuple[str, str], labelled: bool) -> Mirror | None:
+def _mirror(tree: _Tree, parent: Folder, names: tuple[str, str], labelled: bool, nested: bool) -> Mirror | None:
     """Weighs the evidence. Numbered names prove little by themselves, since any two classes may hold a `0.jpg`."""
     named = any(map(_has_role, names)) or any(map(is_container, names))
-    if labelled and not any((*parent, name) in tree.children for name in names):  # They may be classes.
+    if labelled and not any(tree.has_classes_under((*parent, name)) for name in names):  # They may be classes.
         shorter, longer = sorted((set(words(name)) for name in names), key=len)
         extended = shorter < longer and longer - shorter <= COMPANIONS
         if not (extended or any(map(is_container, names)) or all(map(only_role, names))):
@@ -132,11 +137,16 @@ def _mirror(tree: _Tree, parent: Folder, names: tuple[str, str], labelled: bool)
     if _counted(names) and not SCALE_FOLDER.search(names[0]):  # A series, such as seq1 and seq2, unless sizes differ.
         return mirror if whole and not labelled and abs((mirror.ratio or 1) - 1) > 0.2 else None
     telling = len({tuple(word for part in key for word in words(part) if len(word) > 2) for key in shared}) > 1
-    return mirror if named or (whole and (telling or not labelled)) else None
+    return mirror if named or (whole and ((telling and nested) or not labelled)) else None
 
 
-def find_mirrors(root: str, files: Sequence[str], hints: Hints, labelled: bool) -> Iterator[Mirror]:
-    """Yields the pairs of sibling folders that hold the same examples in two roles, from the top down."""
+def find_mirrors(
+    root: str, files: Sequence[str], hints: Hints, labelled: bool, nested: bool = False
+) -> Iterator[Mirror]:
+    """Yields the pairs of sibling folders that hold the same examples in two roles, from the top down.
+
+    With `nested`, both would become parts of class names, so that repeated names that are words are evidence too.
+    """
     tree = _Tree(root, [] if hints.own_names else files)
     for parent, children in sorted(tree.children.items()):
         names, marks = sorted(children - set(hints.classes)), marks_among(children, hints)
@@ -144,7 +154,7 @@ def find_mirrors(root: str, files: Sequence[str], hints: Hints, labelled: bool) 
         for pair in sorted({(min(a, b), max(a, b)) for a, b in itertools.product(suspects, names) if a != b}):
             first, second = (marks[name].split if name in marks else None for name in pair)
             comparable = first == second or (None in (first, second) and any(map(only_role, pair)))
-            if comparable and (mirror := _mirror(tree, parent, pair, labelled)):
+            if comparable and (mirror := _mirror(tree, parent, pair, labelled, nested)):
                 yield mirror
 
 
@@ -166,15 +176,15 @@ def twins(files: Sequence[str]) -> dict[str, tuple[str, int]]:
     return found
 
 
-def without_companions(root: str, files: Sequence[str], hints: Hints) -> tuple[list[str], list[str]]:
+def without_companions(root: str, files: Sequence[str], hints: Hints, nested: bool) -> tuple[list[str], list[str]]:
     """Returns labelled examples without the masks and the like that lie beside them, and a note if there were any.
 
     Of two folders that mirror each other, the one with the examples must say so, as `images` or `train` does.
     """
-    mirrors, dropped = list(find_mirrors(root, files, hints, labelled=True)), []
+    mirrors, dropped = list(find_mirrors(root, files, hints, True, nested)), []
     for mirror in mirrors:
         names = map(os.path.basename, mirror.folders)
-        main = [is_container(name) or bool(mark_of(name) and not _has_role(name)) for name in names]
+        main = [is_container(name) or bool((mark := mark_of(name)) and not mark.rest) for name in names]
         dropped += [mirror.folders[main[0]] + os.sep] * (sum(main) == 1)
     gone = tuple(dropped)
     for mirror in (one for one in mirrors if not any(f"{folder}{os.sep}".startswith(gone) for folder in one.folders)):
