@@ -116,6 +116,8 @@ def _eight_bits(image: Image.Image) -> Image.Image:
             "is white. Save it with 8 or 16 unsigned bits a channel, or as floats from 0 to 1."
         )
     levels = np.rint(values * np.float32(255 / top)).astype(np.uint8)
+    if getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0:  # A TIFF in which 0 is white.
+        levels = 255 - levels
     if "transparency" in image.info:
         levels[values == image.info["transparency"]] = 128
     return Image.fromarray(levels)

@@ -92,7 +92,10 @@ def _mirrored(name: str) -> set[str]:
 
 
 def _is_central(name: str) -> bool:
-    return bool(_MIDLINE.fullmatch("".join(word for word in words(name) if not word.isdecimal())))
+    """Numbered joints are central only along the body's axis: `tail2` is, but `jaw2` may lie on either side."""
+    letters = "".join(word for word in words(name) if not word.isdecimal())
+    on_axis = not any(map(str.isdecimal, words(name))) or bool(re.search("spine|tail|neck|back", letters))
+    return on_axis and bool(_MIDLINE.fullmatch(letters))
 
 
 def _pairs(names: Sequence[str]) -> tuple[list[tuple[int, int]], list[int]]:

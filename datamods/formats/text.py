@@ -32,6 +32,16 @@ def read_text(path: str) -> str:
         raise DataError(f"{path}, line {line}: the text is not UTF-8. Save the file as UTF-8.") from None
 
 
+def read_start(path: str) -> str:
+    """Returns the start of a file as well as it can be read, to see what it speaks of."""
+    try:
+        with open(path, "rb") as file:
+            data = file.read(2**16)
+    except OSError as error:
+        raise unreadable(path, error) from None
+    return data.decode(json.detect_encoding(data), "replace")
+
+
 def read_json(path: str) -> Any:
     try:
         return json.loads(read_text(path))
@@ -51,5 +61,7 @@ def read_lines(path: str) -> list[tuple[int, str]]:
     return [(number, line) for number, line in _lines(path) if not _COMMENT.match(line)]
 
 
-def count_comments(path: str) -> int:
-    return sum(bool(_COMMENT.match(line)) for _, line in _lines(path)) if "#" in read_text(path) else 0
+def read_comments(path: str) -> list[tuple[int, str]]:
+    """Returns (line number, text without its `#`) for the comments."""
+    lines = _lines(path) if "#" in read_text(path) else ()
+    return [(number, line.lstrip("# ")) for number, line in lines if _COMMENT.match(line)]

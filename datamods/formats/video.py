@@ -136,6 +136,15 @@ class _Display:
         )
 
 
+def _decoder(stream: Any) -> Any:
+    """WebM keeps transparency beside its frames, and only libvpx reads that."""
+    library = {"vp8": "libvpx", "vp9": "libvpx-vp9"}.get(stream.codec_context.name)
+    transparent = library and any(key.lower() == "alpha_mode" for key in stream.metadata)
+    decoder = av.CodecContext.create(library or "", "r") if transparent else stream.codec_context
+    decoder.thread_count = 1  # Videos, not frames, are what we decode in parallel.
+    return decoder
+
+
 def _refuse_hdr(path: str, frame: av.VideoFrame) -> None:
     if transfer := _HDR_TRANSFERS.get(frame.color_trc):
         converted = f"{os.path.splitext(path)[0]}-sdr.mp4"
@@ -182,7 +191,8 @@ class Video(LazyClip):
                 if frame.key_frame and frame.pts is not None:
                     self._keys[len(marks)] = frame.pts
                 marks.append(_mark(frame))
-                times.append(frame.time if frame.pts is not None else times[-1] + gap if times else 0.0)
+                after = times[-1] + gap if times else 0.0
+                times.append(after if frame.pts is None else float(frame.pts * stream.time_base))
                 if len(marks) > MAX_FRAMES:
                     raise DataError(f"{path}: over the limit of {MAX_FRAMES:,} frames. Cut it into shorter videos.")
                 if kept is not None and len(marks) * math.prod(self._size) * 3 <= keep:
@@ -204,19 +214,18 @@ class Video(LazyClip):
                 stream = container.streams.video[0]
                 if stream.width * stream.height > MAX_FRAME_PIXELS or stream.frames > MAX_FRAMES:
                     raise DataError(f"{self.path}: over the limit of 8192x8192 pixels or {MAX_FRAMES:,} frames. {_FIX}")
-                stream.codec_context.thread_count = 1  # Videos, not frames, are what we decode in parallel.
                 yield container, stream
         except av.FFmpegError as error:
             raise DataError(f"{self.path}: the video cannot be decoded ({error.strerror}). {_FIX}") from None
 
     def _checked(self, container: Any, stream: Any) -> Iterator[av.VideoFrame]:
         """Decodes from the start, and fails where FFmpeg would conceal damage or just stop early."""
-        packets, end = 0, 0.0
+        packets, end, decoder = 0, 0.0, _decoder(stream)
         for packet in container.demux(stream):
             packets += packet.size > 0
             if (time := packet.dts if packet.pts is None else packet.pts) is not None:
                 end = max(end, float((time + (packet.duration or 0)) * stream.time_base))
-            frames = packet.decode()
+            frames = decoder.decode(packet)
             if packet.is_corrupt or any(frame.is_corrupt for frame in frames):
                 raise DataError(f"{self.path}, frame {packets - 1}: the video is truncated or corrupt. {_FIX}")
             yield from frames
@@ -261,13 +270,13 @@ class Video(LazyClip):
         """
         wanted, found = set(self._marks[numbers].tolist()), {}
         with self._opened(hasty) as (container, stream):
-            reformatter = VideoReformatter()
+            reformatter, decoder = VideoReformatter(), _decoder(stream)
             if start:
                 container.seek(self._keys[start], stream=stream)
             for place, packet in enumerate(container.demux(stream), start):
                 early = hasty and place < numbers[0] - _REORDERING
-                stream.codec_context.skip_frame = "NONREF" if early else "DEFAULT"
-                for frame in packet.decode():
+                decoder.skip_frame = "NONREF" if early else "DEFAULT"
+                for frame in decoder.decode(packet):
                     if not early and (mark := _mark(frame)) in wanted:
                         found[mark] = self._pixels(frame, reformatter)
                 if len(found) == len(wanted):

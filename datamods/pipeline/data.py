@@ -93,8 +93,10 @@ class Data(Settings):
 
     def hints(self, path: str) -> Hints:
         """Returns the settings that bear on listing `path`."""
-        evaluation = path in self.evaluation_paths().values()
-        return Hints(splits=self.split_names, evaluation=evaluation, used=self._used_hints)
+        given = self.evaluation_paths().values()
+        return Hints(
+            splits=self.split_names, evaluation=path in given, held_out_elsewhere=bool(given), used=self._used_hints
+        )
 
     def open(self, source: Source, limit: int | None = None) -> Split:
         table = open_table(self.cache, source, limit, self.skip_bad)

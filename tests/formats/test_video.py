@@ -135,9 +135,12 @@ def test_a_palette_video_keeps_its_colours_when_seeking():
     np.testing.assert_array_equal(Video("a.avi", AS_STORED)[np.array([3, 55])][:, 0, 0], palette[[3, 55], 1:])
 
 
-def test_a_transparent_video_lies_over_grey():
-    encode("a.mov", np.zeros((2, 16, 16, 4), np.uint8), "qtrle", "rgba", pix_fmt="argb")
-    assert (Video("a.mov", AS_STORED)[:] == 128).all()
+@pytest.mark.parametrize(
+    ("name", "codec", "stored"), [("a.mov", "qtrle", "argb"), ("a.webm", "libvpx-vp9", "yuva420p")]
+)
+def test_a_transparent_video_lies_over_grey(name, codec, stored):
+    encode(name, np.zeros((2, 16, 16, 4), np.uint8), codec, "rgba", pix_fmt=stored)
+    assert np.abs(Video(name, AS_STORED)[:] - 128.0).max() <= 1
 
 
 @pytest.mark.parametrize(("transfer", "name"), [(16, "PQ"), (18, "HLG")])

@@ -239,3 +239,56 @@ def test_check_and_a_run_say_how_the_data_was_read(cli):
     for out in (cli("check", *settings).out, cli("train", *settings, "trainer.steps=0").out):
         for line in ("as class folders", "val is valid", "files: 1 .txt", "Classes: 2 (cat, dog)", "4 train, 4 val"):
             assert line in out
+
+
+@pytest.mark.parametrize(
+    ("high", "low"),
+    [
+        ("{}/HR/{}.png", "{}/LR/X4_sub/{}.png"),
+        ("{}/scene/sharp/{}.png", "{}/scene/blur/{}.png"),
+        ("{}/B/{}.png", "{}/A/{}.png"),
+        ("DIV2K_{}_HR/{}.png", "DIV2K_{}_LR_bicubic/X4/{}x4.png"),
+    ],
+)
+def test_the_advice_for_pairs_in_split_folders_keeps_the_splits(high, low):
+    for split, n in product(("test", "train", "valid"), range(2)):
+        make(f"d/{high.format(split, n)}", side=16), make(f"d/{low.format(split, n)}", side=4)
+    with pytest.raises(DataError, match="holds both sharp images") as refusal:
+        sharp("d").prepare()
+    module = datamods.load("sr", *advice(refusal.value)[:-1])
+    assert [files[1] for files in names(module).values()] == [
+        f"d/{high.format(s, 1)}" for s in ("train", "valid", "test")
+    ]
+    np.testing.assert_allclose(
+        everything(module, "test")["low"][0] * 255, Image.open(f"d/{low.format('test', 0)}"), atol=1e-4
+    )
+
+
+def test_inputs_and_masks_in_a_subfolder_of_their_pictures():
+    make("d/a.png", "d/b.png", side=16), make("d/LR/a.png", "d/LR/b.png", side=4)
+    with pytest.raises(DataError, match="holds both sharp images") as refusal:
+        sharp("d").prepare()
+    assert len(datamods.load("sr", *advice(refusal.value)[:-1], "data.val_fraction=0").split("train")) == 2
+    make("e/cat/1.jpg", "e/cat/masks/1.png", "e/dog/2.jpg", "e/dog/2_gt.png", "e/dog/2_mask_1.png")
+    assert list(reading(images("e"))) == ["e/cat/1.jpg", "e/dog/2.jpg"]
+
+
+@pytest.mark.parametrize("classes", [("clean", "noisy"), ("img001", "img002"), ("mask", "no_mask")])
+def test_classes_with_suggestive_names_are_classes(classes):
+    make(*(f"d/{name}/{n}.png" for name, n in product(classes, range(3))))
+    assert images("d").class_names == list(classes)
+
+
+def test_split_folders_that_an_archive_doubled():
+    make(*(f"d/seg_{s}/seg_{s}/{c}/1.png" for s, c in product(("train", "test"), ("cat", "dog"))))
+    assert set(reading(images("d")).values()) == set(product(("train", "test"), ("cat", "dog")))
+
+
+@pytest.mark.parametrize(("name", "text"), [("meta/test.txt", "cat/1"), ("metadata.csv", "file,split\ncat/1.png,test")])
+def test_a_list_that_holds_out_examples_of_class_folders_is_not_passed_over(name, text):
+    make("d/cat/1.png", "d/cat/2.png", "d/dog/3.png"), write(f"d/{name}", text)
+    with pytest.raises(DataError, match=f"{name} holds out some of the examples") as refusal:
+        images("d").prepare()
+    assert len(datamods.load("few_shot", "data.path=d", "data.episode=null", *advice(refusal.value)).splits) == 2
+    given = {"path": "d", "test_path": f"d/{name}"}
+    assert names(images(**given)) == {"train": ["d/cat/2.png", "d/dog/3.png"], "test": ["d/cat/1.png"]}

@@ -2,6 +2,7 @@
 
 import json
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -180,7 +181,11 @@ def test_something_something_takes_templates_and_its_own_ids():
 @pytest.mark.parametrize("cached", [True, False])
 @pytest.mark.parametrize(
     ("header", "first", "second"),
-    [("start_frame,end_frame", "5,9", "30,50"), ("start_time,stop_time", "0.2,0.36", "00:00:01.2,00:00:02.3")],
+    [
+        ("start_frame,end_frame", "5,9", "30,50"),
+        ("start_ms,end_ms", "200,360", "1200,2000"),
+        ("start_time,stop_time", "0.2,0.36", "00:00:01.2,00:00:02.3"),
+    ],
 )
 def test_segments_hold_their_own_frames_and_stay_with_their_video(header, first, second, cached):
     video("long.avi", np.arange(0, 250, 5, np.uint8)[:, None, None, None] * np.ones((16, 16, 3), np.uint8), g="10")
@@ -196,6 +201,7 @@ def test_segments_hold_their_own_frames_and_stay_with_their_video(header, first,
     ("text", "message"),
     [
         ("video,start,end,label\na.avi,0,2,x", "start_frame and stop_frame"),
+        ("video,onset,offset,label\na.avi,0,2,x", "start_frame and stop_frame"),
         ("video,start_frame,label\na.avi,0,x", "both ends"),
         ("video,start_frame,stop_frame,label\na.avi,2,1,x", "not a segment"),
         ("video,start_frame,stop_frame,label\na.avi,1,90,x", "does not lie in the video"),
@@ -268,3 +274,63 @@ def test_a_spreadsheet_error_in_a_file_of_labels_is_no_comment():
     np.save("a.npy", rows(0, 3)[0])
     with pytest.raises(DataError, match="line 2: the label '#DIV/0!' stands for a missing value"):
         datamods.Embeddings(path="a.npy", labels_path=write("l.txt", "0\n#DIV/0!\n2")).prepare()
+
+
+@pytest.mark.parametrize(
+    ("header", "trained", "held"),
+    [("Usage", "Training", "PrivateTest"), ("is_test", "N", "Y"), ("test", "", "x"), ("set", "", "test")],
+)
+def test_other_ways_to_mark_held_out_rows(header, trained, held):
+    make(*FILES)
+    lines = [f"{file},{label},{held if split == 'test' else trained}" for file, (split, label) in TRUTH.items()]
+    assert reading(images(write("list.csv", "\n".join([f"file,label,{header}", *lines])))) == TRUTH
+
+
+@pytest.mark.parametrize(("header", "cell"), [("fold", "{at}"), ("train_test", "{held:d}"), ("split_name", "s{at}")])
+def test_a_column_that_may_hold_rows_out_is_never_just_unused(header, cell):
+    path = table(f"file,label,{header}", "{file},{label}," + cell)
+    write(path, Path(path).read_text().replace("run,3", "run,test"))
+    with pytest.raises(DataError, match="is not the name of a split.*data.splits.train"):
+        images(path).prepare()
+
+
+@pytest.mark.parametrize("header", ["background", "test_result"])
+def test_ordinary_flags_hold_nothing_out(header):
+    assert list(images(table(f"file,label,{header}", "{file},{label},{held:d}")).splits) == ["train"]
+
+
+def test_headers_in_comments_or_between_spaces_are_obeyed_and_doubtful_ones_are_asked_about():
+    for header, row in [("# file,width", "{file},3{held:d}"), ("file width", "{file} 3{held:d}")]:
+        assert images(table(header, row)).class_names == ["hop", "run"]
+    for header in ("file,x,y,species", "file,x,age_class,species"):
+        with pytest.raises(DataError, match="Set data.columns.label"):
+            images(table(header, "{file},1,2,{label}")).prepare()
+    assert images(write("l.csv", "\n".join(map(",".join, zip(FILES, ["train"] * 3 + ["car"]))))).num_classes == 2
+
+
+def test_splits_beside_an_array_or_in_its_labels():
+    values, labels = rows(0, 9)
+    marks, expected = ["train"] * 6 + ["test"] * 3, {"train": [0, 1, 2, 3, 4, 5], "test": [6, 7, 8]}
+    np.savez("a.npz", x=values, y=labels, set=marks, train_loss=np.ones(4), valid=np.ones(9, bool))
+    for folder, (name, side) in enumerate([("is_test.npy", np.arange(9) > 5), ("test_idx.npy", [6, 7, 8])]):
+        write(f"{folder}/e_labels.csv", "\n".join(["species", *map(str, labels)]))
+        np.save(f"{folder}/e.npy", values), np.save(f"{folder}/{name}", side)
+    np.save("b.npy", values), write("b_labels.txt", "\n".join(f"{label} {mark}" for label, mark in zip(labels, marks)))
+    assert [members(vectors(path)) for path in ("a.npz", "0/e.npy", "1/e.npy", "b.npy")] == [expected] * 4
+
+
+def test_labels_are_matched_to_shards_by_name_and_never_by_luck():
+    for split, other, start, count in (("train", "train", 0, 4), ("dev", "val", 4, 4)):
+        np.save(f"emb_{split}.npy", rows(start, count)[0]), np.save(f"lab_{other}.npy", rows(start, count)[1])
+    assert members(vectors("emb_*.npy", labels_path="lab_*.npy")) == {"train": [0, 1, 2, 3], "val": [4, 5, 6, 7]}
+    np.save("all.npy", rows(0, 8)[1])
+    with pytest.raises(DataError, match="nothing tells which of its labels go with which"):
+        vectors("emb_*.npy", labels_path="all.npy").prepare()
+
+
+def test_a_test_set_without_labels_is_left_out_and_named():
+    np.savez("a.npz", x_train=rows(0, 3)[0], y_train=rows(0, 3)[1], x_test=rows(3, 2)[0])
+    assert "unused arrays: x_test" in told(vectors("a.npz"))
+    make("k/train_images/a.png", "k/train_images/b.png", "k/test_images/c.png")
+    write("k/train.csv", "id,label\na,0\nb,1"), write("k/test.csv", "id\nc")
+    assert "left out, having no labels: test.csv" in told(images("k")) and len(reading(images("k"))) == 2

@@ -46,6 +46,7 @@ def coco(path, photos):
         (["left_ear", "right_ear", "pata_izq", "pata_der"], None),
         (["left_ear", "right_ear", "front_paw"], None),
         (["nose", "shoulder"], None),
+        (["nose", "mouth_1", "mouth_2"], None),
     ],
 )
 def test_flips_need_every_joint_to_be_paired_or_central(joints, pairs):
@@ -178,3 +179,13 @@ def test_a_table_of_24_joints_is_not_a_hand():
     make("i.png", side=128)
     with pytest.raises(DataError, match="a table in none of the layouts"):
         pose(write("joints.csv", "i.png" + "".join(f",{9 + 4 * j},{12 + 3 * j}" for j in range(24)))).prepare()
+
+
+@pytest.mark.parametrize(("key", "values"), [("subset", ("train", "val")), ("isValidation", (0.0, 1.0))])
+def test_entries_that_say_they_are_held_out(key, values):
+    def change(raw):
+        for image, value in zip(raw["images"], values):
+            image[key] = value
+
+    found = names(pose(people(count=2, change=change)))
+    assert found["val"] == ["people/1.png, annotation 102", "people/1.png, annotation 103"] and len(found["train"]) == 2

@@ -14,8 +14,8 @@ from datamods.formats.images import is_animated
 from datamods.pipeline.listing.classes import list_class_folders
 from datamods.pipeline.listing.hints import Hints
 from datamods.pipeline.listing.marks import folders_of
-from datamods.pipeline.listing.mirrors import COMPANION, bare_folder, only_role, role_of, stem_of, without_companions
-from datamods.pipeline.listing.names import is_container, listed, words
+from datamods.pipeline.listing.mirrors import bare_folder, stem_of, without_companions
+from datamods.pipeline.listing.names import COMPANION, is_container, listed, only_role, role_of, words
 from datamods.pipeline.listing.scan import Scan
 from datamods.pipeline.listing.table import Listing
 

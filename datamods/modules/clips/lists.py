@@ -13,14 +13,14 @@ from datamods.formats.text import read_json, read_lines
 from datamods.modules.clips.frames import frames_among
 from datamods.pipeline.listing.finder import sample_of
 from datamods.pipeline.listing.lists import ListFile, Lists
-from datamods.pipeline.listing.mirrors import only_role
-from datamods.pipeline.listing.names import mark_of, words
+from datamods.pipeline.listing.names import mark_of, only_role, words
 from datamods.pipeline.listing.table import TEST, TRAIN, UNUSED, Labels
 
 UCF_NAME = re.compile(r"v_.+_g(\d+)_c\d+", re.IGNORECASE)
 HMDB_LIST = re.compile(r"(.+)_test_split(\d)\.txt", re.IGNORECASE)
 
 _HMDB_IDS = {"1": TRAIN, "2": TEST, "0": UNUSED}
+_UNITS = {"frames": "frame", "milliseconds": r"\bms\b", "seconds": r"time|sec|\bs\b"}
 _MOST_TITLE_LINES = 10
 
 
@@ -40,12 +40,12 @@ def cut_name(name: str, segment: Segment) -> str:
     return f"{name}_{int(segment.start):06}_{int(segment.stop):06}"
 
 
-def _moment(cell: str) -> float | None:
+def _moment(cell: str, in_milliseconds: bool) -> float | None:
     """Reads a number, or a time such as 00:01:02.5."""
     parts = [to_number(part) for part in cell.split(":")]
     if len(parts) > 3 or not all(part is not None and 0 <= part < 1e9 for part in parts):
         return None
-    return float(sum((part or 0) * 60**place for place, part in enumerate(reversed(parts))))
+    return float(sum((part or 0) * 60**place for place, part in enumerate(reversed(parts)))) / 1000**in_milliseconds
 
 
 class VideoList(ListFile):
@@ -93,15 +93,13 @@ class VideoList(ListFile):
     def _take_segments(self) -> list[Segment | None]:
         sheet, free = self.sheet, self.roles.free
         starts, stops = sheet.headed("start", free), sheet.headed("stop", free)
-        if not starts and not stops:
+        if not starts and not any("offset" not in words(sheet.head(column)) for column in stops):
             return []
 
         def unit(column: int) -> str | None:
-            if {"frame", "frames"} & set(words(sheet.head(column))):
-                return "frames"
-            timed = len(words(sheet.head(column))) > 1 and words(sheet.head(column))[-1] not in ("start", "stop", "end")
-            timed |= "time" in sheet.head(column).lower() or any(":" in cell for cell in sheet.columns[column])
-            return "seconds" if timed else None
+            said = " ".join(words(sheet.head(column)))
+            found = (name for name, pattern in _UNITS.items() if re.search(pattern, said))
+            return next(found, "seconds" if any(":" in cell for cell in sheet.columns[column]) else None)
 
         pairs = [(start, stop) for start in starts for stop in stops if unit(start) and unit(start) == unit(stop)]
         if not pairs:
@@ -114,12 +112,12 @@ class VideoList(ListFile):
         wanted = "frames" if os.path.isdir(next(filter(None, sampled), "")) else "seconds"
         pair = max(pairs, key=lambda pair: unit(pair[0]) == wanted)
         self.roles.notes.append(f"segments from {' to '.join(map(sheet.title, pair))}, in {unit(pair[0])}")
-        segments: list[Segment | None] = []
+        segments, stated = list[Segment | None](), unit(pair[0])
         for row, cells in enumerate(zip(*map(self.roles.take, pair))):
-            start, stop = map(_moment, cells)
+            start, stop = (_moment(cell, stated == "milliseconds") for cell in cells)
             if any(cells) and (start is None or stop is None or stop <= start):
                 raise DataError(f"{sheet.where(row)}: '{cells[0]}' to '{cells[1]}' is not a segment. Correct it.")
-            segments.append(None if start is None or stop is None else Segment(start, stop, unit(pair[0]) == "seconds"))
+            segments.append(None if start is None or stop is None else Segment(start, stop, stated != "frames"))
         return segments
 
 

@@ -199,6 +199,7 @@ def clip_source(path: str, hints: Hints, record_shape: tuple[int, int, int], **s
     scan, finder = Scan(path, _WANTED), Finder(_is_clip_file, "video_dir", frames=True)
     videos, pictures = media_in(scan)
     if paths := _hmdb_lists(scan) or list_files_in(scan, [*videos, *pictures]):
+        paths = [file for file in paths if file != class_file(os.path.dirname(file), True)] or paths
         lists = Lists(scan, [VideoList(file, hints, finder) for file in paths], hints, nested=False)
         return _from_lists(lists, finder, **settings, **hints.cache_key())
     if videos or (pictures and not scan.of(kinds.RECORDS)):

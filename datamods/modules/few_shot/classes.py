@@ -135,6 +135,7 @@ class ClassData(DataModule):
             whole, splits = self._open_parts(path, self.limit)
             if not self.episode and whole.spec.splits:  # Pretraining never sees the other classes.
                 splits = {name: split for name, split in splits.items() if name == "train"}
+                self.split_notes.append("the data's splits share no class, so plain batches use its training classes")
             if "train" in splits:
                 splits["train"] = self.kept_apart(splits, {name: part.split for name, part in given.items()})
                 if "val" not in splits | given and not (self.episode and "test" in splits):

@@ -13,7 +13,16 @@ from datamods.formats.skeletons import load_skeleton
 from datamods.formats.text import read_json, read_lines
 from datamods.modules.pose.coco import Choice, read_coco, triples_of
 from datamods.modules.pose.deeplabcut import read_deeplabcut
-from datamods.modules.pose.subjects import Annotations, Entries, Person, gather, head_length, joints_of, numbers_of
+from datamods.modules.pose.subjects import (
+    Annotations,
+    Entries,
+    Person,
+    gather,
+    head_length,
+    joints_of,
+    marks_of,
+    numbers_of,
+)
 
 WANTED = (
     "keypoints as COCO, AI Challenger or MPII JSON, YOLO-pose's data.yaml, DeepLabCut's CSV, and Convolutional Pose "
@@ -58,6 +67,7 @@ def _mpii(raw: list[dict[str, Any]]) -> Entries:
             scored=labelled,
             box=np.append(centre - half, centre + half),
             head=head_length(entry["head_box"]) if "head_box" in entry else 0.0,
+            marks=marks_of(entry),
         )
 
     return ((f"annotation {at}", functools.partial(person, entry)) for at, entry in enumerate(raw))

@@ -19,6 +19,7 @@ from datamods.modules.pose.subjects import (
     box_or_joints,
     head_length,
     joints_of,
+    marks_of,
     numbers_of,
 )
 
@@ -123,13 +124,14 @@ def read_coco(raw: dict[str, Any], choice: Choice) -> tuple[Annotations, Entries
             ids=(coco_number(entry["image_id"]), coco_number(entry.get("category_id", 1))),
             photo_size=[int(side) for side in sides] if all(sides) else None,
             head=head_length(entry["head_box"]) if "head_box" in entry else 0.0,
-            split=str(image.get("split", entry.get("split", ""))),
+            marks=marks_of(entry, image),
         )
 
     entries = (
         (f"annotation {e.get('id', at)}", functools.partial(person, e)) for at, e in enumerate(raw["annotations"])
     )
-    return Annotations("COCO keypoints", skeleton, coco=True), entries
+    empty = len(images.keys() - {str(entry.get("image_id")) for entry in raw["annotations"]})
+    return Annotations("COCO keypoints", skeleton, coco=True, empty_photos=empty), entries
 
 
 def scorable(raw: dict[str, Any], categories: set[int], joints: int) -> dict[str, Any]:

@@ -20,9 +20,11 @@ from datamods.pipeline.cache import Cache
 from datamods.pipeline.listing.finder import Finder, joined
 from datamods.pipeline.listing.hints import Hints
 from datamods.pipeline.listing.lists import best_root
-from datamods.pipeline.listing.marks import folders_of, splits_by_name, splits_by_value, splits_if_divided
+from datamods.pipeline.listing.marks import folders_of, splits_by_name, splits_if_divided
 from datamods.pipeline.listing.names import listed
+from datamods.pipeline.listing.roles import Roles
 from datamods.pipeline.listing.scan import Scan
+from datamods.pipeline.listing.sheet import Sheet
 from datamods.pipeline.listing.table import TRAIN, UNUSED, Listing
 
 _SPEAKS_OF_JOINTS = re.compile(rb'"(?:keypoints|keypoint_annotations|joints)"')
@@ -97,7 +99,7 @@ def _part(path: str, cache: Cache, choice: Choice, hints: Hints, finder: Finder)
 def _splits(
     scan: Scan, parts: Sequence[Part], photos: Sequence[str], root: str, hints: Hints
 ) -> tuple[np.ndarray | None, list[str]]:
-    """Splits come from the entries, or else the annotation files' names, or else the photos' folders."""
+    """Splits come from the annotation files' names, or else their entries, or else the photos' folders."""
     counts, by_name = (
         [len(part.people.entries) for part in parts],
         splits_by_name(scan.root, [p.path for p in parts], hints),
@@ -109,11 +111,15 @@ def _splits(
             f"{scan.path} holds several annotation files, and their names give no splits. Name one, such as "
             f"{parts[0].path}, or give a glob of those to join."
         )
-    stated = [(part, entry, name) for part in parts for entry, name in enumerate(part.people.splits)]
-    if usual := next((name for _, _, name in stated if name), None):
-        values = [usual if entry in part.people.faults else name for part, entry, name in stated]
-        splits, note = splits_by_value(values, "its entries", lambda row: stated[row][0].path, hints)
-        return splits, [note]
+    if keys := list(dict.fromkeys(key for part in parts for marks in part.people.marks.values() for key in marks)):
+        places, rows = list[str](), list[dict[str, str]]()
+        for people in (part.people for part in parts):
+            usual = next(iter(people.marks.values()), {})  # An entry that cannot be read has no say.
+            rows += [usual if at in people.faults else people.marks.get(at, {}) for at in range(len(people.entries))]
+            places += people.entries
+        roles = Roles(Sheet(scan.path, keys, places, [[row.get(key, "") for row in rows] for key in keys]), hints)
+        if (splits := roles.splits()) is not None:
+            return splits, [note.replace("column", "the key") for note in roles.notes]
     if hints.evaluation:
         return None, []
     known = [row for row, photo in enumerate(photos) if kinds.is_image(photo)]
@@ -166,6 +172,7 @@ def list_people(
         notes = [*notes, *more]
     left_out = sum((part.people.left_out for part in parts[1:]), parts[0].people.left_out)
     counts = " and ".join(f"{count:,} {reason}" for reason, count in left_out.items())
+    empty = sum(part.people.empty_photos for part in parts)
     used = {*photos, *(file for part in parts for file in part.reads)}
     seen = dict.fromkeys([*scan.files, *(file for part in parts for file in part.found)])
     listing = Listing(
@@ -176,7 +183,7 @@ def list_people(
             parts[0].people.layout
             + ("" if scan.single else f", from {listed((os.path.relpath(f, scan.root) for f in files), 3)}"),
             f"{len(photos):,} people" + f"; left out {counts} entries" * bool(counts),
-            f"photos from {root}",
+            f"photos from {root}" + f"; {empty:,} more have no annotation" * bool(empty),
             *notes,
         ],
         ignored=[file for file in seen if file not in used],

@@ -12,13 +12,14 @@ from datamods.pipeline.cache import Cache
 from datamods.pipeline.parsed import Parsed, parsed_once
 
 _ARRAYS = ("points", "labelled", "scored", "box")
-_PLAIN = ("image", "area", "head", "ids", "photo_size", "relative", "split")
+_PLAIN = ("image", "area", "head", "ids", "photo_size", "relative", "marks")
 
 
 def _columns(annotations: Annotations) -> Parsed:
     good = [person for _, person in annotations.people if isinstance(person, Person)]
     plain = {
         "skeleton": annotations.skeleton and annotations.skeleton.model_dump(mode="json"),
+        "empty_photos": annotations.empty_photos,
         "layout": annotations.layout,
         "coco": annotations.coco,
         "left_out": annotations.left_out,
@@ -36,13 +37,14 @@ class People:
         entries: How messages call each.
         faults: What is wrong with those that cannot be used.
         images: The photo of each of the others.
-        splits: The split that the file gives each, or "".
+        marks: What each of those says that may give its split.
     """
 
     def __init__(self, cache: Cache, files: Sequence[str], key: Any, read: Callable[[], Annotations]) -> None:
         self._plain, self._arrays = plain, arrays = parsed_once(cache, files, key, lambda: _columns(read()))
         self.layout: str = plain["layout"]
         self.skeleton: Skeleton | None = plain["skeleton"] and Skeleton(**plain["skeleton"])
+        self.empty_photos: int = plain["empty_photos"]
         self.coco: bool = plain["coco"]
         self.left_out = collections.Counter[str](plain["left_out"])
         self.entries: list[str] = plain["entries"]
@@ -50,8 +52,7 @@ class People:
         good = [entry for entry in range(len(self.entries)) if entry not in self.faults]
         self._rows = {entry: row for row, entry in enumerate(good)}
         self.images: dict[int, str] = dict(zip(good, plain["image"]))
-        stated = dict(zip(good, plain["split"]))
-        self.splits: list[str] = [stated.get(entry, "") for entry in range(len(self.entries))]
+        self.marks: dict[int, dict[str, str]] = {entry: marks for entry, marks in zip(good, plain["marks"]) if marks}
         self.joints = arrays["labelled"].shape[-1]
 
     def __getitem__(self, entry: int) -> Person:

@@ -5,13 +5,15 @@ Files give a joint as the number of its pixel. Here it becomes that pixel's cent
 
 import collections
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from datamods.errors import DataError
 from datamods.formats.skeletons import Skeleton
+from datamods.pipeline.listing.roles import may_give_splits
 
 Entries = Iterable[tuple[str, Callable[[], "Person | str"]]]  # A string is why an entry is left out.
 
@@ -35,7 +37,7 @@ class Person:
     photo_size: Sequence[int] | None = None  # Height and width, if stated.
     head: float = 0.0  # PCKh's length, or 0.
     relative: bool = False
-    split: str = ""  # As the file spells it, if it gives one.
+    marks: Mapping[str, str] | None = None  # The keys of its entry that may give its split.
 
     def in_photo(self, size: tuple[int, int]) -> "Person":
         """Returns the subject in pixels and with a box, given the photo's width and height."""
@@ -53,6 +55,7 @@ class Annotations:
     people: list[tuple[str, Person | DataError]] = dataclasses.field(default_factory=list)
     left_out: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     coco: bool = False
+    empty_photos: int = 0  # Those that the file lists, and annotates nobody in.
 
 
 def numbers_of(values: Any, what: str, count: int | None = None) -> np.ndarray:
@@ -65,9 +68,9 @@ def numbers_of(values: Any, what: str, count: int | None = None) -> np.ndarray:
 
 
 def joints_of(points: Any, flagged: Any, what: str) -> tuple[np.ndarray, np.ndarray]:
-    """Returns [J, 2] with zeros for unlabelled joints, and which are labelled: flagged, and not NaN or -1 in both."""
+    """Returns [J, 2] with zeros for unlabelled joints, and which are labelled: flagged, and not NaN, -1 or -999."""
     points = np.array(points, np.float64).reshape(-1, 2)
-    labelled = flagged & ~np.isnan(points).all(axis=1) & ~(points == -1).all(axis=1)
+    labelled = flagged & ~np.isnan(points).all(axis=1) & ~((points == -1) | (points <= -999)).all(axis=1)
     return numbers_of(np.where(labelled[:, None], points, 0), what).reshape(-1, 2), labelled
 
 
@@ -82,6 +85,14 @@ def box_or_joints(box: np.ndarray, points: np.ndarray) -> np.ndarray:
 def area_of(sides: np.ndarray) -> float:
     """Returns a box's area. Joints in a straight line make a box of none, which counts as a square."""
     return float(sides.prod() or sides.max() ** 2)
+
+
+_may_give_splits = functools.lru_cache(256)(may_give_splits)
+
+
+def marks_of(*entries: Mapping[str, Any]) -> dict[str, str] | None:
+    found = {key: value for entry in entries for key, value in entry.items() if _may_give_splits(key)}
+    return {key: "" if value is None else str(value) for key, value in found.items()} or None
 
 
 def head_length(box: Any) -> float:

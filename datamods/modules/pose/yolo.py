@@ -15,7 +15,7 @@ from datamods.formats.skeletons import Skeleton, skeleton_from_names
 from datamods.formats.text import read_lines, read_text
 from datamods.modules.pose.subjects import Annotations, Entries, Person, gather, joints_of, numbers_of
 from datamods.pipeline.listing.finder import joined
-from datamods.pipeline.listing.table import SPLITS
+from datamods.pipeline.listing.marks import is_flag_name
 
 
 def read_description(path: str) -> dict[str, Any]:
@@ -45,7 +45,7 @@ class Yolo:
         here, stated = os.path.dirname(path), str(self.raw.get("path") or "")
         # `path` is often that of the author's machine, or starts from a folder of data sets.
         self._bases = [image_dir] if image_dir else [joined(here, stated), joined(os.path.dirname(here), stated), here]
-        found = {split: list(self._files(split)) for split in SPLITS if self.raw.get(split)}
+        found = {key: list(self._files(key)) for key, value in self.raw.items() if value and is_flag_name(str(key))}
         self.photos = {
             split: [file for file in dict.fromkeys(files) if kinds.is_image(file) and os.path.isfile(_labels_of(file))]
             for split, files in found.items()
@@ -77,7 +77,8 @@ class Yolo:
         names = next(iter(names.values()), None) if isinstance(names, dict) else names
         named = names if isinstance(names, list) and len(names) == self.joints else []
         skeleton = skeleton_from_names(list(map(str, named)) or [f"joint {at}" for at in range(self.joints)], [])
-        if (order := self.raw.get("flip_idx")) is None or (skeleton.flip_pairs and order == list(range(self.joints))):
+        # Exporters write the unchanged order when nobody has paired the joints, so names then know better.
+        if (order := self.raw.get("flip_idx")) is None or (named and order == list(range(self.joints))):
             return skeleton
         is_order = (
             isinstance(order, list)
@@ -99,7 +100,13 @@ class Yolo:
             raise DataError("its numbers should be shares of the photo's sides, from 0 to 1. Divide them by those.")
         box = np.append(centre - sides / 2, centre + sides / 2)
         return Person(
-            image=photo, points=points, labelled=labelled, scored=labelled, box=box, relative=True, split=split
+            image=photo,
+            points=points,
+            labelled=labelled,
+            scored=labelled,
+            box=box,
+            relative=True,
+            marks={"split": split},
         )
 
     def _entries(self) -> Entries:

@@ -12,7 +12,7 @@ from datamods.pipeline.listing.scan import Scan
 from datamods.pipeline.records import RecordSource
 from datamods.pipeline.source import Example
 
-_WANTED = "records of scenes, which `datamods convert` makes from folders of images and masks"
+_WANTED = "records of scenes, which `datamods convert` makes from a folder that holds images/ and masks/"
 
 
 class SceneSource(RecordSource):

@@ -1,6 +1,7 @@
 """Lists sharp images, and pairs each with its ready-made input by name."""
 
 import collections
+import itertools
 import os
 import re
 from collections.abc import Sequence
@@ -13,17 +14,14 @@ from datamods.formats.images import IMAGE_FORMATS
 from datamods.pipeline.listing.hints import Hints
 from datamods.pipeline.listing.marks import folders_of, splits_by_folder
 from datamods.pipeline.listing.mirrors import (
-    COMPANION,
-    INPUT,
-    SCALE_FOLDER,
     Mirror,
     bare_folder,
     bare_stem,
     find_mirrors,
-    role_of,
     stem_of,
     twins,
 )
+from datamods.pipeline.listing.names import COMPANION, INPUT, SCALE_FOLDER, mark_of, role_of
 from datamods.pipeline.listing.scan import Scan
 from datamods.pipeline.listing.table import UNUSED, Listing
 
@@ -50,19 +48,44 @@ def _scale_advice(ratio: float | None, scale: int) -> str:
     return f" data.scale={fitting}" if fitting != scale and fitting in SCALES else ""
 
 
-def _refuse_mirror(root: str, mirror: Mirror, scale: int) -> DataError:
-    roles, ratio = [role_of(os.path.basename(folder)) for folder in mirror.folders], mirror.ratio
-    first_is_sharp = ratio > 1 if ratio and abs(ratio - 1) > 0.2 else roles[0] >= roles[1]
-    high, low = mirror.folders if first_is_sharp else mirror.folders[::-1]
-    pairing = "" if COMPANION in roles else f" 'data.low_path={low}'{_scale_advice(ratio, scale)}"
-    holds = "pictures and their masks" if COMPANION in roles else f"sharp images ({high}) and reduced ones ({low})"
-    return DataError(f"{root} holds both {holds}, it seems: {mirror}. Give 'data.path={high}'{pairing}. {_OWN_NAMES}")
+def _covering(folders: Sequence[str]) -> str:
+    """Returns the one folder, or a glob of them all with `*` for each word in which they differ."""
+
+    def level(names: tuple[str, ...]) -> str:
+        parts = [re.findall(r"[A-Za-z]+|[^A-Za-z]+", name) for name in names]
+        if len(set(map(len, parts))) > 1:
+            return "*"
+        return re.sub(r"\*+", "*", "".join(part[0] if len(set(part)) == 1 else "*" for part in zip(*parts)))
+
+    return os.sep.join(map(level, zip(*(folder.split(os.sep) for folder in folders))))
+
+
+def _refuse_mirrors(root: str, mirrors: Sequence[Mirror], scale: int) -> DataError:
+    """The advice covers every such pair of folders, since the first alone may be the test split."""
+    first = mirrors[0]
+    roles, ratio = [role_of(os.path.basename(folder)) for folder in first.folders], first.ratio
+    sharp = int(not (ratio > 1 if ratio and first.resized else roles[0] >= roles[1]))
+
+    def kind(mirror: Mirror) -> list[object]:
+        names = [os.path.basename(folder) for folder in mirror.folders]
+        return [mirror.folders[0].count(os.sep), *(mark.rest if (mark := mark_of(name)) else name for name in names)]
+
+    alike = [mirror for mirror in mirrors if kind(mirror) == kind(first)]
+    high, low = (_covering([mirror.folders[side] for mirror in alike]) for side in (sharp, 1 - sharp))
+    if COMPANION in roles:
+        holds, fix = "pictures and their masks", f"'data.path={high}{'/*.*' * (high == os.path.dirname(low))}'"
+    else:
+        holds, fix = f"sharp images ({high}) and reduced ones ({low})", f"'data.path={high}' 'data.low_path={low}'"
+        fix += _scale_advice(ratio, scale)
+    return DataError(
+        f"{root} holds both {holds}, by names such as {' and '.join(first.pairs[0])}. Give {fix}. {_OWN_NAMES}"
+    )
 
 
 def _refuse_inputs_among_targets(scan: Scan, highs: Sequence[str], scale: int, hints: Hints) -> None:
     """Inputs would be trained on as if they were sharp, and would leak their targets between the splits."""
-    for mirror in find_mirrors(scan.root, highs, hints, labelled=False):
-        raise _refuse_mirror(scan.root, mirror, scale)
+    if mirrors := list(itertools.islice(find_mirrors(scan.root, highs, hints, labelled=False), 256)):
+        raise _refuse_mirrors(scan.root, mirrors, scale)
     for low, (high, _) in ({} if hints.own_names else twins(highs)).items():
         more = _scale_advice(Mirror(("", ""), [(high, low)]).ratio, scale)
         raise DataError(
@@ -82,24 +105,30 @@ def _inputs_among(files: Sequence[str]) -> list[str]:
 
 def _for_scale(folder: Sequence[str], scale: int) -> bool:
     """Returns whether the inputs in a folder are for this scale, which they are unless a name such as `X2` says no."""
-    said = [match[1] or match[2] for name in folder if (match := SCALE_FOLDER.fullmatch(name))]
+    said = [match[1] or match[2] for name in folder if (match := SCALE_FOLDER.search(name))]
     return scale == 1 or all(int(number) == scale for number in said)
 
 
+def _folders(scan: Scan, files: Sequence[str]) -> list[tuple[str, ...]]:
+    """Returns the files' folders, less the name at the end of a glob such as `*/sharp`, which only gives their role."""
+    last = os.path.basename(scan.path) if scan.path != scan.root else ""
+    return [tuple(name for name in folder if name != last) for folder in folders_of(scan.root, files)]
+
+
 def _partners(
-    root: str, highs: Sequence[str], low_root: str, lows: Sequence[str], scale: int
+    scan: Scan, highs: Sequence[str], low_scan: Scan, lows: Sequence[str], scale: int
 ) -> tuple[list[str | None], list[str]]:
     """Returns the input of each sharp image, and the inputs that have none.
 
     An input goes with the image of its very name, else of its name less its role and scale, else of the same bare name.
     """
     exact, bare = collections.defaultdict(list), collections.defaultdict(list)
-    for number, (folder, file) in enumerate(zip(folders_of(root, highs), highs)):
+    for number, (folder, file) in enumerate(zip(_folders(scan, highs), highs)):
         exact[*bare_folder(folder), stem_of(file)].append(number)
         bare[*bare_folder(folder), bare_stem(file)].append(number)
     partners: list[str | None] = [None] * len(highs)
     spare = []
-    for folder, file in zip(folders_of(low_root, lows), lows):
+    for folder, file in zip(_folders(low_scan, lows), lows):
         start, stem = bare_folder(folder), stem_of(file)
         if not _for_scale(folder, scale):
             continue
@@ -139,7 +168,7 @@ def list_pairs(path: str, low_path: str | None, scale: int, hints: Hints) -> tup
     if not (highs := _without(highs, [*lows, *masks])):
         raise DataError(f"{path}: every image here is an input, by its name. Give data.path the sharp images.")
     _refuse_inputs_among_targets(scan, highs, scale, hints)
-    partners, spare = _partners(scan.root, highs, low_scan.root, lows, scale) if lows else ([], [])
+    partners, spare = _partners(scan, highs, low_scan, lows, scale) if lows else ([], [])
     splits, _, notes = splits_by_folder(scan.root, folders_of(scan.root, highs), hints, labelled=False)
     if splits is not None:
         kept = np.flatnonzero(splits != UNUSED).tolist()
@@ -159,7 +188,7 @@ def list_pairs(path: str, low_path: str | None, scale: int, hints: Hints) -> tup
         files=highs,
         splits=splits,
         # RealSR keeps one scene under the same name in the folder of each zoom.
-        groups=list(map(bare_stem, highs)) if lows and low_scan.root == scan.root else None,
+        groups=[re.sub(r"/\d$", "", os.path.dirname(file)) + f"/{bare_stem(file)}" for file in highs] if lows else None,
         notes=["images", inputs, *notes],
         ignored=sorted({*scan.files, *low_scan.files}.difference(highs, partners)),
         faults=faults,

@@ -12,6 +12,7 @@ from datamods.formats.files import is_hidden, natural_order, walk
 from datamods.pipeline.listing.hints import Hints
 from datamods.pipeline.listing.marks import Folder, children_of, folders_of, splits_by_folder
 from datamods.pipeline.listing.names import is_container, listed
+from datamods.pipeline.listing.passed_over import refuse_split_lists
 from datamods.pipeline.listing.scan import Scan
 from datamods.pipeline.listing.table import TRAIN, UNUSED, Labels, Listing
 
@@ -51,6 +52,12 @@ def labels_by_folder(
     def holds(name: str) -> bool:
         return is_container(name) and name not in hints.classes
 
+    paths = {folder: tuple(name for name in folder if not holds(name)) for folder in dict.fromkeys(folders)}
+    for folder in (folder for folder, path in paths.items() if not path):
+        raise DataError(
+            f"{files[folders.index(folder)]} is not in a class folder. Put each class in a folder of its own, or give "
+            "data.path only the folder that holds the classes, or a list of files and labels."
+        )
     for parent, names in sorted(children_of(folders).items()):
         if (containers := set(filter(holds, names))) and containers != names:
             raise DataError(
@@ -58,12 +65,6 @@ def labels_by_folder(
                 f"{listed(names - containers, 3)}. Give data.path the folder that holds the classes, or if it is a "
                 "class, list the classes in data.classes."
             )
-    paths = {folder: tuple(name for name in folder if not holds(name)) for folder in dict.fromkeys(folders)}
-    for folder in (folder for folder, path in paths.items() if not path):
-        raise DataError(
-            f"{files[folders.index(folder)]} is not in a class folder. Put each class in a folder of its own, or give "
-            "data.path a list of files and labels."
-        )
     paths = _unwrapped(paths)
     paths = paths if nested else _top_level(paths, hints, root)
     classes = sorted({"/".join(path) for path in paths.values()}, key=natural_order)
@@ -110,7 +111,7 @@ def list_class_folders(scan: Scan, examples: Sequence[str], hints: Hints, nested
                 "folders to train on in data.splits.train."
             )
     labels, note = labels_by_folder(scan.root, examples, rest, hints, nested)
-    return Listing(
+    listing = Listing(
         root=scan.root,
         files=examples,
         labels=labels,
@@ -118,3 +119,5 @@ def list_class_folders(scan: Scan, examples: Sequence[str], hints: Hints, nested
         notes=[note, *notes],
         complaints=_empty_classes(scan.root, folders, labels, scan),
     )
+    refuse_split_lists(scan, listing, hints)
+    return listing

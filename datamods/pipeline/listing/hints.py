@@ -44,6 +44,7 @@ class Hints:
         media_dir: The folder that a list's paths start from.
         own_names: Whether folders that share file names hold unrelated examples.
         evaluation: Whether the path was given as evaluation data, so that a list is taken whole.
+        held_out_elsewhere: Whether the user has given any evaluation data.
         used: The settings, as in `stated`, that have found something to apply to.
     """
 
@@ -53,6 +54,7 @@ class Hints:
     media_dir: str | None = None
     own_names: bool = False
     evaluation: bool = False
+    held_out_elsewhere: bool = False
     used: set[str] = dataclasses.field(default_factory=set)
 
     def stated(self) -> Iterator[str]:

@@ -10,15 +10,16 @@ import numpy as np
 
 from datamods.errors import DataError, located
 from datamods.formats import kinds
-from datamods.formats.text import count_comments, read_text
+from datamods.formats.text import read_start
 from datamods.pipeline.labels import read_labels
 from datamods.pipeline.listing.classes import labels_by_folder
 from datamods.pipeline.listing.finder import Finder, joined, sample_of
 from datamods.pipeline.listing.hints import Hints
 from datamods.pipeline.listing.marks import folders_of, splits_by_name, splits_if_divided
 from datamods.pipeline.listing.names import listed, mark_of
+from datamods.pipeline.listing.roles import Roles
 from datamods.pipeline.listing.scan import Scan
-from datamods.pipeline.listing.sheet import HEADERS, Roles, header_rank, read_sheet
+from datamods.pipeline.listing.sheet import HEADERS, header_rank, read_sheet
 from datamods.pipeline.listing.table import TRAIN, UNUSED, Labels, Listing
 
 
@@ -65,9 +66,8 @@ class ListFile:
             )
             for row, file in enumerate(files)
         ]
-        comments = 0 if kinds.kind_of(path) == kinds.JSON else count_comments(path)
         self.notes = [f"files from {self.sheet.title(self.column)}, in {self.root}", *roles.notes, *roles.unused()]
-        self.notes += [f"comment lines: {comments:,}"] * bool(comments)
+        self.notes += [f"comment lines: {self.sheet.comments:,}"] * bool(self.sheet.comments)
 
     def splits(self) -> np.ndarray | None:
         return self.roles.splits()
@@ -157,7 +157,7 @@ def list_files_in(scan: Scan, media: Sequence[str]) -> list[str]:
         return []
     names = {part for file in media for part in file.split(os.sep)[-2:]}
     names |= {os.path.splitext(name)[0] for name in names}
-    starts = (re.split(r'[\s,;|"/\\]', read_text(file)[: 2**14]) for file in marked)
+    starts = (re.split(r'[\s,;|"/\\]', read_start(file)) for file in marked)
     return list(marked) if not media or not any(names.isdisjoint(cells) for cells in starts) else []
 
 
@@ -165,9 +165,15 @@ class Lists:
     """The rows of one or several lists, less those that are in no split."""
 
     def __init__(self, scan: Scan, lists: Sequence[ListFile], hints: Hints, nested: bool) -> None:
+        # A published test list often has neither labels nor class folders, and is then no use.
+        useless = [one for one in lists if one.rows[0].label is None and not any("/" in name for name in one.names)]
+        lists = [one for one in lists if one not in useless] or lists
         self.scan, self.lists, self.hints, self.nested = scan, lists, hints, nested
         self.root = os.path.commonpath([one.root for one in lists])
         self.notes = list(dict.fromkeys(note for one in lists for note in one.notes))[:8]
+        self.notes += [
+            f"left out, having no labels: {os.path.basename(one.path)}" for one in useless if one not in lists
+        ]
         rows = [row for one in lists for row in one.rows]
         by_folder = splits_if_divided(self.root, [], hints)
         if any(row.label is None for row in rows) or (rows[0].split is None and not hints.evaluation):

@@ -9,12 +9,15 @@ import numpy as np
 
 from datamods.errors import DataError
 from datamods.pipeline.listing.hints import Hints
-from datamods.pipeline.listing.names import Mark, as_override, listed, marks_among
+from datamods.pipeline.listing.names import Mark, as_override, listed, mark_of, marks_among, only_role
 from datamods.pipeline.listing.table import SPLITS, TEST, TRAIN, UNUSED
 
 Folder = tuple[str, ...]  # The names that lead from the root to a folder.
 
-_FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+_FLAGS = dict.fromkeys(("1", "true", "t", "yes", "y", "x"), True) | dict.fromkeys(
+    ("0", "false", "f", "no", "n", ""), False
+)
+_PICKING = frozenset({"in", "for", "flag", "mask", "idx", "index", "indices", "inds", "ids", "rows", "img"})
 
 
 def folders_of(root: str, files: Iterable[str]) -> list[Folder]:
@@ -33,9 +36,18 @@ def children_of(folders: Iterable[Folder]) -> dict[Folder, set[str]]:
     return dict(children)
 
 
+def has_classes_under(folder: Folder, children: Mapping[Folder, set[str]]) -> bool:
+    """Returns whether a folder has any subfolder but those of splits, of `images` and of their masks."""
+    return any(
+        not (only_role(name) or ((mark := mark_of(name)) and not mark.rest))
+        or has_classes_under((*folder, name), children)
+        for name in children.get(folder, ())
+    )
+
+
 def _note(source: str, splits: Mapping[str, int]) -> str:
     parts = [
-        f"{name} is {listed((value for value, split in splits.items() if split == number), 3)}"
+        f"{name} is {listed((value or 'blank' for value, split in splits.items() if split == number), 3)}"
         for number, name in [*enumerate(SPLITS), (UNUSED, "left out")]
         if number in splits.values()
     ]
@@ -98,10 +110,12 @@ class FolderSplits(NamedTuple):
 def splits_by_folder(root: str, folders: Sequence[Folder], hints: Hints, labelled: bool) -> FolderSplits:
     """Finds split folders at any depth. Under two of them, as in `train/test`, the later split wins."""
     occupied, children = set(folders), children_of(folders)
-    levels = {}
+    levels: dict[Folder, dict[str, int]] = {}
     for parent, names in sorted(children.items()):
-        may_be_classes = labelled and not any((*parent, name) in children for name in names)
-        if level := _split_level(os.path.join(root, *parent), names, may_be_classes, hints):
+        may_be_classes = labelled and not any(has_classes_under((*parent, name), children) for name in names)
+        if parent and names == {parent[-1]} and parent[-1] in levels.get(parent[:-1], {}):  # As archives unpack.
+            levels[parent] = {parent[-1]: levels[parent[:-1]][parent[-1]]}
+        elif level := _split_level(os.path.join(root, *parent), names, may_be_classes, hints):
             levels[parent] = level
     if not levels:
         return FolderSplits(None, list(folders), [])
@@ -130,22 +144,28 @@ def splits_by_name(root: str, files: Sequence[str], hints: Hints) -> FolderSplit
     return found._replace(notes=[note.replace("from folders", "from names", 1) for note in found.notes])
 
 
-def names_splits(values: Sequence[str], hints: Hints) -> bool:
-    """Returns whether most of a column's values are the names of splits."""
+def names_splits(values: Sequence[str], hints: Hints, surely: bool) -> bool:
+    """Returns whether a column gives splits: one value is a held-out split's name, or most speak of splits.
+
+    With `surely`, all of them must.
+    """
     counts = collections.Counter(values)
-    if len(counts) > 32:
-        return False
-    marks = marks_among(counts, hints)
-    named = [value for value, mark in marks.items() if not mark.rest]
-    return 2 * sum(counts[value] for value in named) > len(values) and any(not marks[v].everyday for v in named)
+    marks = marks_among(counts, hints) if len(counts) <= 32 else {}
+    plain = [mark for mark in marks.values() if not mark.rest and not mark.everyday]
+    share = sum(counts[value] for value in marks) / len(values)
+    return bool(plain) and (share == 1 if surely else share > 0.5 or any(mark.split != TRAIN for mark in plain))
 
 
 def splits_by_value(
     values: Sequence[str], source: str, where: Callable[[int], str], hints: Hints
 ) -> tuple[np.ndarray, str]:
-    """Returns the split of each value of a column or array, which `source` names, and a note that says so."""
+    """Returns the split of each value of a column, which `source` names, and a note that says so.
+
+    Where only the held-out rows are marked, the blank ones are for training.
+    """
     distinct = dict.fromkeys(values)
     splits = {value: mark.split for value, mark in marks_among(distinct, hints).items()}
+    splits |= {"": TRAIN} if "" in distinct and TRAIN not in splits.values() else {}
     for value in (value for value in distinct if value not in splits):
         if not hints.replaces(TRAIN):
             raise DataError(
@@ -162,9 +182,15 @@ def as_flags(values: Iterable[Any]) -> np.ndarray | None:
     return None if None in flags else np.array(flags)
 
 
-def splits_by_flags(flags: Mapping[str, np.ndarray]) -> tuple[np.ndarray, str]:
-    """Reads columns such as `is_valid` or `train_mask`, which are true for the rows of the split that they name."""
-    marks = {name: mark.split for name, mark in marks_among(flags, Hints()).items()}
+def is_flag_name(name: str, hints: Hints | None = None) -> bool:
+    """Returns whether a name such as `is_valid`, `holdout` or `train_idx` picks out the rows of one split."""
+    mark = marks_among([name], hints or Hints()).get(name)
+    return mark is not None and not mark.everyday and mark.word != "trainval" and _PICKING.issuperset(mark.rest)
+
+
+def splits_by_flags(flags: Mapping[str, np.ndarray], hints: Hints) -> tuple[np.ndarray, str]:
+    """Reads columns that are true for the rows of the split that they name."""
+    marks = {name: mark.split for name, mark in marks_among(flags, hints).items()}
     unflagged = TRAIN if TRAIN not in marks.values() else TEST if len(marks) == 1 else UNUSED
     splits = np.full(len(next(iter(flags.values()))), unflagged)
     for name in sorted(marks, key=marks.__getitem__):

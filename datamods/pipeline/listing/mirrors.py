@@ -12,31 +12,32 @@ from collections.abc import Iterator, Sequence
 from datamods.errors import DataError
 from datamods.formats.images import stored_size
 from datamods.pipeline.listing.hints import Hints
-from datamods.pipeline.listing.marks import Folder, children_of, folders_of
+from datamods.pipeline.listing.marks import Folder, children_of, folders_of, has_classes_under
 from datamods.pipeline.listing.names import (
+    COMPANION,
     COMPANIONS,
     FILLERS,
-    HIGH_ROLES,
-    LOW_ROLES,
+    INPUT,
     ROLES,
+    SCALE_FOLDER,
+    TARGET,
+    has_role,
     is_container,
     listed,
     mark_of,
     marks_among,
+    only_role,
+    role_of,
     words,
 )
 
 _ROLE = "|".join(sorted(ROLES, key=len, reverse=True))
 # As in hr_1, 1_mask, 0001x4m, baby_LRBI_x4 and Canon_1_LR4.
-_ROLE_START, _ROLE_END = (
-    re.compile(rf"^(?:{_ROLE})[_-]"),
-    re.compile(rf"(?:[_.-](?:{_ROLE})\d?|[_-]?x\d(?:[mdw]\d?)?)+$"),
-)
-SCALE_FOLDER = re.compile(r"(?<![a-z\d])(?:x(\d)|(\d)x)(?![a-z\d])", re.IGNORECASE)
+_ROLE_START = re.compile(rf"^(?:{_ROLE})[_-]")
+_ROLE_END = re.compile(rf"(?:[ _.-](?:{_ROLE}|rgb|colou?r)\d?|_mask_\d|[_-]?x\d(?:[mdw]\d?)?)+$")
+_NOT_PART_OF_A_NAME = ROLES | FILLERS | {"sub", "unknown", "mild", "difficult", "wild"}  # The last are DIV2K's.
 _MOST_ROLES = 8  # Among more siblings than this, only those whose names give a role are compared.
 _SAMPLES = 4
-
-COMPANION, INPUT, NO_ROLE, TARGET = range(4)  # In the order of their claim to be the example.
 
 
 def stem_of(file: str) -> str:
@@ -50,23 +51,13 @@ def bare_stem(file: str) -> str:
 
 
 def bare_folder(folder: Folder) -> Folder:
-    """Returns a folder without the names that only give a role or a scale, such as `LR_bicubic/X4`."""
-    return tuple(name.lower() for name in folder if not (only_role(name) or SCALE_FOLDER.fullmatch(name)))
+    """Returns a folder without what only gives a role or a scale: `set_train_LR_bicubic/X4` becomes `train`."""
 
+    def bare(name: str) -> str:
+        parts = re.findall(r"[^\W\d_]+|\d+", SCALE_FOLDER.sub("", name).lower())
+        return " ".join(part for part in parts if part not in _NOT_PART_OF_A_NAME) if has_role(name) else name.lower()
 
-def _has_role(name: str) -> bool:
-    return bool(ROLES.intersection(words(name))) or bool(SCALE_FOLDER.fullmatch(name))
-
-
-def only_role(name: str) -> bool:
-    return is_container(name) or (_has_role(name) and set(words(name)) <= ROLES | FILLERS)
-
-
-def role_of(name: str) -> int:
-    found = set(words(name))
-    return (
-        COMPANION if found & COMPANIONS else INPUT if found & LOW_ROLES else TARGET if found & HIGH_ROLES else NO_ROLE
-    )
+    return tuple(filter(None, (bare(name) for name in folder if not only_role(name))))
 
 
 def _counted(names: Sequence[str]) -> bool:
@@ -92,13 +83,17 @@ class Mirror:
         ratios = [a / b if a and b else 0 for ours, theirs in sizes for a, b in zip(ours, theirs)]
         return sum(ratios) / len(ratios) if min(ratios) > 0.9 * max(ratios) else None
 
+    @property
+    def resized(self) -> bool:
+        return not 0.8 < (self.ratio or 1) < 1.25
+
 
 class _Tree:
     def __init__(self, root: str, files: Sequence[str]) -> None:
-        self.root, self._files = root, collections.defaultdict(list)
+        self.root, self.files = root, collections.defaultdict(list)
         for file, folder in zip(files, folders_of(root, files)):
-            self._files[folder].append(file)
-        self.children = children_of(self._files)
+            self.files[folder].append(file)
+        self.children = children_of(self.files)
         self.keys = functools.lru_cache(64)(self._keys)
 
     def _under(self, folder: Folder) -> Iterator[Folder]:
@@ -106,38 +101,41 @@ class _Tree:
         for name in sorted(self.children.get(folder, ())):
             yield from self._under((*folder, name))
 
-    def has_classes_under(self, folder: Folder) -> bool:
-        """Returns whether a folder has any subfolder but those of splits, of `images` and of their masks."""
-        below = (other[-1] for other in self._under(folder) if other != folder)
-        return not all(only_role(name) or ((mark := mark_of(name)) and not mark.rest) for name in below)
-
     def _keys(self, top: Folder) -> dict[tuple[str, ...], str]:
-        """Returns the files under a folder by their bare paths from it."""
-        starts = {folder: bare_folder(folder[len(top) :]) for folder in self._under(top) if folder in self._files}
-        return {(*start, bare_stem(file)): file for folder, start in starts.items() for file in self._files[folder]}
+        """Returns the files under a folder by their bare paths from it. A last name of "" means its own files."""
+        under = self._under(top) if top[-1] else [top[:-1]]
+        starts = {folder: bare_folder(folder[len(top) :]) for folder in under if folder in self.files}
+        return {(*start, bare_stem(file)): file for folder, start in starts.items() for file in self.files[folder]}
 
 
 def _mirror(tree: _Tree, parent: Folder, names: tuple[str, str], labelled: bool, nested: bool) -> Mirror | None:
     """Weighs the evidence. Numbered names prove little by themselves, since any two classes may hold a `0.jpg`."""
-    named = any(map(_has_role, names)) or any(map(is_container, names))
-    if labelled and not any(tree.has_classes_under((*parent, name)) for name in names):  # They may be classes.
-        shorter, longer = sorted((set(words(name)) for name in names), key=len)
-        extended = shorter < longer and longer - shorter <= COMPANIONS
-        if not (extended or any(map(is_container, names)) or all(map(only_role, names))):
-            return None
+    roles, containers = set(map(role_of, names)), any(map(is_container, names))
+    shorter, longer = sorted((set(words(name)) for name in names), key=len)
+    extended = shorter < longer and longer - shorter <= COMPANIONS | {"gt"}  # As `cat` and `cat masks`.
+    may_be_classes = labelled and not any(has_classes_under((*parent, name), tree.children) for name in names)
+    if may_be_classes and not (extended or containers or all(map(only_role, names))):
+        return None
     ours, theirs = (tree.keys((*parent, name)) for name in names)
     shared = [key for key in ours if key in theirs]
     pairs = [(ours[key], theirs[key]) for key in shared[:: len(shared) // _SAMPLES + 1]]
-    if not shared and all(set(words(name)) & {"hr", "lr"} for name in names) and role_of(names[0]) != role_of(names[1]):
-        pairs = [(min(ours.values()), min(theirs.values()))]
-    elif 2 * len(shared) < min(len(ours), len(theirs)) or all(filecmp.cmp(*pair, False) for pair in pairs):
+    folders = (os.path.join(tree.root, *parent, names[0]).rstrip(os.sep), os.path.join(tree.root, *parent, names[1]))
+    if 2 * len(shared) < min(len(ours), len(theirs)):
+        opposed = roles == {INPUT, TARGET} and all(only_role(name) or {"hr", "lr"} & set(words(name)) for name in names)
+        return Mirror(folders, [(min(ours.values()), min(theirs.values()))]) if opposed and not labelled else None
+    if all(filecmp.cmp(*pair, False) for pair in pairs):
         return None
-    mirror = Mirror((os.path.join(tree.root, *parent, names[0]), os.path.join(tree.root, *parent, names[1])), pairs)
-    whole = len(shared) > 1 and len(shared) >= 0.9 * max(len(ours), len(theirs))
-    if _counted(names) and not SCALE_FOLDER.search(names[0]):  # A series, such as seq1 and seq2, unless sizes differ.
-        return mirror if whole and not labelled and abs((mirror.ratio or 1) - 1) > 0.2 else None
-    telling = len({tuple(word for part in key for word in words(part) if len(word) > 2) for key in shared}) > 1
-    return mirror if named or (whole and ((telling and nested) or not labelled)) else None
+    mirror, whole = Mirror(folders, pairs), len(shared) > 1 and len(shared) >= 0.9 * max(len(ours), len(theirs))
+    if may_be_classes and not (extended or containers):  # `clean` and `noisy` are classes, unless more says not.
+        return mirror if not _counted([key[-1] for key in shared]) or mirror.resized else None
+    if (not names[0] and not has_role(names[1])) or (_counted(names) and not SCALE_FOLDER.search(names[0])):
+        return mirror if whole and not labelled and mirror.resized else None  # A series, such as seq1 and seq2.
+    telling = len({tuple(word for part in key[:-1] for word in words(part) if len(word) > 2) for key in shared}) > 1
+    return (
+        mirror
+        if containers or any(map(has_role, names)) or (whole and (not labelled or (telling and nested)))
+        else None
+    )
 
 
 def find_mirrors(
@@ -149,7 +147,8 @@ def find_mirrors(
     """
     tree = _Tree(root, [] if hints.own_names else files)
     for parent, children in sorted(tree.children.items()):
-        names, marks = sorted(children - set(hints.classes)), marks_among(children, hints)
+        marks, own_files = marks_among(children, hints), [""] * (parent in tree.files)
+        names = [*own_files, *sorted(children - set(hints.classes))]
         suspects = [name for name in names if len(names) <= _MOST_ROLES or only_role(name)][:_MOST_ROLES]
         for pair in sorted({(min(a, b), max(a, b)) for a, b in itertools.product(suspects, names) if a != b}):
             first, second = (marks[name].split if name in marks else None for name in pair)
@@ -185,6 +184,7 @@ def without_companions(root: str, files: Sequence[str], hints: Hints, nested: bo
     for mirror in mirrors:
         names = map(os.path.basename, mirror.folders)
         main = [is_container(name) or bool((mark := mark_of(name)) and not mark.rest) for name in names]
+        main = [True, False] if mirror.folders[0] == os.path.dirname(mirror.folders[1]) else main
         dropped += [mirror.folders[main[0]] + os.sep] * (sum(main) == 1)
     gone = tuple(dropped)
     for mirror in (one for one in mirrors if not any(f"{folder}{os.sep}".startswith(gone) for folder in one.folders)):
@@ -192,7 +192,9 @@ def without_companions(root: str, files: Sequence[str], hints: Hints, nested: bo
             f"{mirror}, so one is more likely the other's masks or inputs than more examples. Give data.path the one "
             "with the examples, or if both hold examples of their own, set data.own_names=true."
         )
-    beside = {} if hints.own_names else {file: None for file, (_, role) in twins(files).items() if role == COMPANION}
+    found = {} if hints.own_names else twins(files)
+    beside = {file for file, (_, role) in found.items() if role == COMPANION}
+    beside |= {main for file, (main, _) in found.items() if stem_of(main) == f"{stem_of(file)}_gt"}
     kept = [file for file in files if file not in beside and not file.startswith(gone)]
     shown = {os.path.basename(folder[:-1]) + os.sep for folder in gone} | set(map(os.path.basename, beside))
     return kept, [f"no examples, as they mirror the examples' names: {listed(shown, 3)}"] * bool(shown)

@@ -31,6 +31,9 @@ FILLERS = CONTAINERS | _vocabulary(
     " emb"
 )
 
+SCALE_FOLDER = re.compile(r"(?<![a-z\d])(?:x(\d)|(\d)x)(?![a-z\d])", re.IGNORECASE)
+COMPANION, INPUT, NO_ROLE, TARGET = range(4)  # In the order of their claim to be the example.
+
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trainval", "base", "background"), TRAIN),
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), VAL),
@@ -51,7 +54,23 @@ def words(name: str) -> tuple[str, ...]:
 
 def is_container(name: str) -> bool:
     found = set(words(name))
-    return bool(found & CONTAINERS) and found <= FILLERS | {"jpeg", "jpg", "png", "raw", "all"}
+    numbered = "img" in found and any(map(str.isdigit, name))  # Chars74K-like sets number their classes so.
+    return bool(found & CONTAINERS) and not numbered and found <= FILLERS | {"jpeg", "jpg", "png", "raw", "all"}
+
+
+def has_role(name: str) -> bool:
+    return bool(ROLES.intersection(words(name))) or bool(SCALE_FOLDER.search(name))
+
+
+def only_role(name: str) -> bool:
+    return is_container(name) or (has_role(name) and set(words(name)) <= ROLES | FILLERS)
+
+
+def role_of(name: str) -> int:
+    found = set(words(name))
+    return (
+        COMPANION if found & COMPANIONS else INPUT if found & LOW_ROLES else TARGET if found & HIGH_ROLES else NO_ROLE
+    )
 
 
 def listed(names: Iterable[str], most: int = 6) -> str:

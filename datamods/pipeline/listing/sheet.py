@@ -1,4 +1,4 @@
-"""A list as columns of text, and what each column is for: by `data.columns`, by its header, or by its values."""
+"""A list as columns of text under a header, however it was saved."""
 
 import dataclasses
 import functools
@@ -6,18 +6,16 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from datamods.errors import DataError, located
 from datamods.formats import kinds, tables
-from datamods.formats.text import read_json, read_lines
+from datamods.formats.text import read_comments, read_json, read_lines
 from datamods.pipeline.listing.finder import sample_of
 from datamods.pipeline.listing.hints import Hints
-from datamods.pipeline.listing.marks import as_flags, names_splits, splits_by_flags, splits_by_value
-from datamods.pipeline.listing.names import COMPANIONS, mark_of, words
+from datamods.pipeline.listing.names import COMPANIONS, words
 
 _MOST_TITLE_LINES = 10
 _ENDINGS = r"(?: ?(?:name|id|idx|index|number|no|text))?"
+_UNITS = r"(?: ?(?:frame|frames|time|timestamp|sec|secs|seconds|s|ms|idx|index|pos|sample))*"
 # Headers, as their words joined by spaces. Within a role, earlier patterns are the better evidence.
 HEADERS = {
     "path": (
@@ -28,13 +26,13 @@ HEADERS = {
     "label": (
         r"template",  # Something-Something's `label` is free text.
         r"label|class|action|category|target|tag",
-        r"y|(?!(?:num|n|is|has|pred|predicted) )(?:.* )?(?:labels?|class|classes|action|category|target|tags?)"
-        + _ENDINGS,
+        rf"(?:labels?|class|classes|action|category|target|tags?){_ENDINGS}",
+        rf"y|(?!(?:num|n|is|has|pred|predicted) ).* (?:labels?|class|action|category|target|tag){_ENDINGS}",
     ),
-    "split": (r"(?:.* )?split|subset|partition",),
-    "group": (r"group(?: id)?",),
-    "start": (r"(?:.* )?(?:start|begin)(?: ?(?:frame|time|timestamp|sec|secs|seconds|s))?",),
-    "stop": (r"(?:.* )?(?:stop|end)(?: ?(?:frame|time|timestamp|sec|secs|seconds|s))?",),
+    "split": (r"(?:.* )?split(?: name| type| id)?|splits|subset|partition|train (?:or )?(?:val |valid )?(?:test|val)",),
+    "group": (r"groups?(?: id)?",),
+    "start": (rf"(?:.* )?(?:start|starting|begin|onset){_UNITS}|first frame",),
+    "stop": (rf"(?:.* )?(?:stop|end|ending|offset){_UNITS}|last frame",),
 }
 # Headers of columns that cannot be the label, so that a list with no others may take its labels from folders.
 _SPARE = re.compile(
@@ -65,6 +63,7 @@ class Sheet:
     places: Sequence[str]
     columns: list[list[str]]
     spaced: bool = False
+    comments: int = 0
 
     def __len__(self) -> int:
         return len(self.places)
@@ -136,7 +135,8 @@ def _is_header(cells: Sequence[str], spaced: bool, hints: Hints) -> bool:
     if any(tables.to_number(cell) is not None for cell in cells):
         return False
     known = [cell.casefold() in given or any(header_rank(cell, role) for role in HEADERS) for cell in cells]
-    return sum(known) > (spaced and len(cells) > 1)  # Between spaces, a title such as `Video list` has cells too.
+    spare = sum(bool(_SPARE.fullmatch(" ".join(words(cell)))) for cell, does in zip(cells, known) if not does)
+    return any(known) and (not spaced or len(cells) == 1 or sum(known) + spare > 1)  # `Video list` is a title.
 
 
 def _names_file(cell: str) -> bool:
@@ -152,7 +152,7 @@ def _body(
     first = next((at for at, cells in enumerate(top) if any(map(_names_file, cells)) or exists(cells)), None)
     filled = [sum(map(bool, cells)) for cells in rows[: _MOST_TITLE_LINES + 2]]
     least = min(2, filled[-1 if first is None else first])
-    above = [at for at in range(len(top) if first is None else first) if filled[at] >= least]
+    above = [at for at in range(len(top) if first is None else first) if filled[at] + (rows[at][:1] == [""]) >= least]
     for at in reversed(above) if first is not None else above[:1]:
         if _is_header(rows[at], spaced, hints):
             return rows[at], at + 1
@@ -183,6 +183,10 @@ def read_sheet(path: str, hints: Hints, exists: Callable[[list[str]], bool] | No
     cutter = max(cutters, key=lambda cutter: sum(exists(cut(cutter, line)) for line in sample) if exists else 0)
     rows, spaced = list(map(functools.partial(cut, cutter), lines)), cutter not in separators
     header, start = _body(rows, spaced, hints, exists or (lambda _: False))
+    comments = read_comments(path)
+    above = [cut(cutter, line) for line in comments if line[0] < lines[0][0]]  # np.savetxt writes its header as one.
+    if not header and above and len(above[-1]) == len(rows[0]) and _is_header(above[-1], spaced, hints):
+        header = above[-1]
     body = [at for at in range(start, len(rows)) if rows[at] != header]  # Joined files repeat their header.
     if not body:
         raise DataError(f"{path}: the list has a header and no rows. Give a file and a label on each line.")
@@ -190,103 +194,4 @@ def read_sheet(path: str, hints: Hints, exists: Callable[[list[str]], bool] | No
     if width > 256:
         raise DataError(f"{path}: it has {width:,} columns, so it is no list of files and labels. Check the path.")
     columns = [[rows[at][column] if column < len(rows[at]) else "" for at in body] for column in range(width)]
-    return Sheet(path, header, [f"line {lines[at][0]}" for at in body], columns, spaced)
-
-
-@dataclasses.dataclass
-class Roles:
-    """Hands out the columns of a sheet, so that each is used once or counted as unused."""
-
-    sheet: Sheet
-    hints: Hints
-
-    def __post_init__(self) -> None:
-        self.notes: list[str] = []
-        self.split_names: list[str] | None = None  # The cells of the split column, once it is known.
-        by_folder = self.hints.columns.label == "folder" and "folder" not in (self.sheet.header or ())
-        roles = ("path", "split", "group") if by_folder else ("path", "label", "split", "group")
-        self.given = {role: at for role in roles if (at := self.sheet.given(role, self.hints)) is not None}
-        self.by_folder = by_folder
-        if by_folder:
-            self.hints.used.add("data.columns.label=folder")
-        filled = [at for at, cells in enumerate(self.sheet.columns) if any(cells) or self.sheet.headed("label", [at])]
-        self.free = [at for at in filled if at not in self.given.values()]
-
-    def take(self, column: int) -> list[str]:
-        self.free = [at for at in self.free if at != column]
-        return self.sheet.columns[column]
-
-    def named(self, role: str) -> int | None:
-        """Returns the column that the user or the header gives a role."""
-        if role in self.given:
-            return self.given[role]
-        if len(headed := self.sheet.headed(role, self.free)) > 1:
-            raise self.sheet.ask(role, f"{' and '.join(map(self.sheet.title, headed))} both could")
-        return headed[0] if headed else None
-
-    def splits(self) -> np.ndarray | None:
-        sheet, others = self.sheet, [at for at in self.free if not self.sheet.headed("label", [at])]
-        if (column := self.named("split")) is None:
-            if len(found := [at for at in others if names_splits(sheet.columns[at], self.hints)]) > 1:
-                raise sheet.ask("split", f"{' and '.join(map(sheet.title, found))} both name splits")
-            column = found[0] if found else None
-        if column is not None and as_flags(sheet.columns[column]) is not None and mark_of(sheet.head(column)):
-            others, column = [column], None
-        marked = {at: as_flags(sheet.columns[at]) for at in others if mark_of(sheet.head(at))}
-        flagged = {at: flags for at, flags in marked.items() if flags is not None}
-        if column is not None:
-            self.split_names = self.take(column)
-            splits, note = splits_by_value(self.split_names, sheet.title(column), sheet.where, self.hints)
-        elif flagged:
-            splits, note = splits_by_flags({sheet.head(at): flags for at, flags in flagged.items()})
-            self.free = [at for at in self.free if at not in flagged]
-        else:
-            return None
-        self.notes.append(note)
-        return splits
-
-    def groups(self) -> list[str] | None:
-        if (column := self.named("group")) is None:
-            return None
-        self.notes.append(f"rows with one value in {self.sheet.title(column)} stay together")
-        return self.take(column)
-
-    def labels(self, after: int = -1) -> list[str] | None:
-        """Returns the label of each row, or None if the list gives none. `after` is the column of the files."""
-        sheet = self.sheet
-        if self.by_folder:
-            return None
-        if (column := self.named("label")) is not None:
-            self.notes.append(f"labels from {sheet.title(column)}")
-            return self.take(column)
-        or_folder = ", or to folder for the class folder in each path" if after >= 0 else ""
-        if sheet.header:
-            if unknown := [at for at in self.free if not sheet.is_spare(at)]:
-                raise sheet.ask("label", f"no header says so, and {sheet.title(unknown[0])} may or may not", or_folder)
-            return None
-        counting = [at for at in self.free if (at < after or after < 0 == at) and len(sheet) > 1 and sheet.is_index(at)]
-        if not (candidates := [at for at in self.free if at not in counting]) and not counting:
-            return None
-        if sheet.spaced and len(candidates) > 1 and (names := self._names_with_spaces(candidates)):
-            self.notes.append(f"labels from {sheet.title(candidates[0])} on")
-            self.free = counting
-            return names
-        if len(candidates) != 1:
-            cause = "there is no header" + ", and a label of several words needs quotes" * sheet.spaced
-            raise sheet.ask("label", cause if candidates else "its other column may only number the rows", or_folder)
-        if len(sheet) >= 10 and len(set(sheet.columns[candidates[0]])) == len(sheet):
-            raise sheet.ask("label", f"no two rows agree in {sheet.title(candidates[0])}", or_folder)
-        self.notes.append(f"labels from {sheet.title(candidates[0])}")
-        return self.take(candidates[0])
-
-    def _names_with_spaces(self, columns: list[int]) -> list[str] | None:
-        """Joins `high` and `jump`, unless the cells may be columns (all rows alike, or numbers) or labels too."""
-        rows = [tuple(filter(None, cells)) for cells in zip(*(self.sheet.columns[at] for at in columns))]
-        distinct = set(rows)
-        parts = {cell for row in distinct if len(row) > 1 for cell in row}
-        if len(set(map(len, distinct))) == 1 or any((cell,) in distinct or not words(cell) for cell in parts):
-            return None
-        return [" ".join(row) for row in rows]
-
-    def unused(self) -> list[str]:
-        return [f"unused: {', '.join(map(self.sheet.title, self.free))}"] if self.free else []
+    return Sheet(path, header, [f"line {lines[at][0]}" for at in body], columns, spaced, len(comments))
