@@ -57,9 +57,8 @@ def suffix_of(path: str) -> str:
 
 def kind_of(path: str) -> str | None:
     """Returns one of the phrases above, or None for a name that says nothing."""
-    suffix = suffix_of(path)
-    if suffix in _KINDS:
-        return _KINDS[suffix]
+    if kind := _KINDS.get(path[path.rfind(".") :].lower()) or _KINDS.get(suffix := suffix_of(path)):
+        return kind
     return RECORDS if suffix not in _BESIDE_RECORDS and _RECORD_NAME.search(os.path.basename(path)) else None
 
 

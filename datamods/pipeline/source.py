@@ -64,6 +64,10 @@ class Source(ABC):
         require_one_length({name: column for name, column in catalog.items() if name != "classes"})
         return catalog
 
+    def revised(self, stored: Catalog) -> Catalog:
+        """Returns the catalog, given the one that the cache kept."""
+        return stored
+
     @functools.cached_property
     def root(self) -> str:
         """The folder that examples are named from."""
@@ -116,12 +120,16 @@ class ListedSource(Source):
         origins: Sequence[int] | np.ndarray = (),
         **settings: Any,
     ) -> None:
-        super().__init__(path, files, **settings)
+        super().__init__(path, files, root=listing.root, **settings)
         self.listing, self.faults, self.complaints = listing, dict(listing.faults), list(listing.complaints)
         self._origins = np.array(origins) if len(origins) else np.arange(len(listing.files))
 
     def list_examples(self) -> Catalog:
         return {"origin": self._origins, "group": self.groups(self.listing.files), **self.listing.columns()}
+
+    def revised(self, stored: Catalog) -> Catalog:
+        """A listing is made at every start, so its labels and splits are the newer."""
+        return {name: stored[name] for name in ("origin", "group") if name in stored} | self.listing.columns()
 
     def file_of(self, index: int) -> str:
         return self.listing.files[index]

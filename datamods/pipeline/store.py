@@ -25,7 +25,7 @@ import numpy as np
 
 from datamods.buffers import aligned_empty
 from datamods.formats.files import whole
-from datamods.pipeline.source import Example, ListedSource, Source
+from datamods.pipeline.source import Example, Source
 from datamods.pipeline.table import Examples, Table
 from datamods.strips import Strips
 
@@ -142,8 +142,7 @@ class CachedTable(Table):
 
     def __init__(self, source: Source, folder: Path, state: dict[str, Any]) -> None:
         with np.load(folder / "catalog.npz", allow_pickle=False) as catalog:
-            if not isinstance(source, ListedSource):  # A listing is made at every start, and is then the newer.
-                source.catalog = dict(catalog)
+            source.catalog = source.revised(dict(catalog))
         self._copies_file = folder / f"copies-{state['id']}.npy"
         index = np.frombuffer(_map(folder, state, "index.bin"), np.int64).copy()
         super().__init__(source, index, {int(position): error for position, error in state["bad"].items()})

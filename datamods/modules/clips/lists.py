@@ -104,8 +104,9 @@ class VideoList(ListFile):
         pairs = [(start, stop) for start in starts for stop in stops if unit(start) and unit(start) == unit(stop)]
         if not pairs:
             raise DataError(
-                f"{self.path}: {' and '.join(map(sheet.title, starts + stops))} do not give both ends of a segment in "
-                "one stated unit. Call two columns start_frame and stop_frame, or start_time and stop_time for seconds."
+                f"{self.path}: both ends of a segment are needed, in one stated unit, but it has "
+                f"{' and '.join(map(sheet.title, starts + stops))}. "
+                "Call two columns start_frame and stop_frame, or start_time and stop_time for seconds."
             )
         # Times are preferred, since frame numbers may be those of another frame rate. Frame folders have no times.
         sampled = (self.finder.find(root, [self.names[0]]) for root in self.roots)

@@ -149,6 +149,16 @@ class ArraySource(ListedSource):
         shard, row = self._place(index)
         return f"{shard}, row {row}"
 
+    def decode_block(self, indices: Sequence[int]) -> list[Outcome]:
+        """Converts neighbouring rows in one go, if all are sound."""
+        (shard, first), (other, last) = self._place(indices[0]), self._place(indices[-1])
+        if shard is other and last - first + 1 == len(indices):
+            with np.errstate(over="ignore"):
+                rows = self._values(shard)[first : last + 1].astype(np.float32)
+            if np.isfinite(rows).all():
+                return [{"embedding": row} for row in rows]
+        return super().decode_block(indices)
+
     def decode(self, index: int) -> Example:
         shard, row = self._place(index)
         values = self._values(shard)

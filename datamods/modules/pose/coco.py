@@ -92,9 +92,11 @@ def read_coco(raw: dict[str, Any], choice: Choice) -> tuple[Annotations, Entries
     skeleton: Skeleton | None = None
     joints = max(sizes, default=0)
     if kinds and (named := len(kinds[0]["keypoints"])) not in sizes and len(sizes) == 1:
+        if all(np.size(entry.get("keypoints", ())) in (0, 2 * named) for entry in raw["annotations"][:64]):
+            raise DataError("its joints are pairs of x and y. Add a visibility flag to each, as COCO's have.")
         if len(choice.joints) != joints:
             raise DataError(
-                f"it names {named} joints, but its annotations have {joints}. Set data.skeleton to one of {joints}."
+                f"it names {named} joints, but its annotations have {joints}. Set data.skeleton to the one they follow."
             )
     elif kinds:
         limbs = [(int(a) - 1, int(b) - 1) for a, b in kinds[-1].get("skeleton") or ()]

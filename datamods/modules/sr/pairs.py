@@ -82,11 +82,13 @@ def _refuse_mirrors(root: str, mirrors: Sequence[Mirror], scale: int) -> DataErr
     )
 
 
-def _refuse_inputs_among_targets(scan: Scan, highs: Sequence[str], scale: int, hints: Hints) -> None:
+def _refuse_inputs_among_targets(
+    scan: Scan, highs: Sequence[str], inputs: dict[str, str], scale: int, hints: Hints
+) -> None:
     """Inputs would be trained on as if they were sharp, and would leak their targets between the splits."""
     if mirrors := list(itertools.islice(find_mirrors(scan.root, highs, hints, labelled=False), 256)):
         raise _refuse_mirrors(scan.root, mirrors, scale)
-    for low, (high, _) in ({} if hints.own_names else twins(highs)).items():
+    for low, high in inputs.items():
         more = _scale_advice(Mirror(("", ""), [(high, low)]).ratio, scale)
         raise DataError(
             f"{scan.root} holds both sharp images ({high}) and reduced ones ({low}). To pair them, add "
@@ -164,10 +166,12 @@ def list_pairs(path: str, low_path: str | None, scale: int, hints: Hints) -> tup
         lows = _inputs_among(highs)
         if low_path and not lows:
             raise DataError(f"{path}: no name here marks an input, as `1_LR.png` does. Give two different folders.")
-    masks = {} if hints.own_names else {file for file, (_, role) in twins(highs).items() if role == COMPANION}
-    if not (highs := _without(highs, [*lows, *masks])):
+    highs = _without(highs, lows)
+    lesser = {} if hints.own_names else twins(highs)
+    if not (highs := _without(highs, list(lesser))):
         raise DataError(f"{path}: every image here is an input, by its name. Give data.path the sharp images.")
-    _refuse_inputs_among_targets(scan, highs, scale, hints)
+    inputs = {low: high for low, (high, role) in lesser.items() if role != COMPANION}
+    _refuse_inputs_among_targets(scan, highs, inputs, scale, hints)
     partners, spare = _partners(scan, highs, low_scan, lows, scale) if lows else ([], [])
     splits, _, notes = splits_by_folder(scan.root, folders_of(scan.root, highs), hints, labelled=False)
     if splits is not None:
@@ -182,14 +186,14 @@ def list_pairs(path: str, low_path: str | None, scale: int, hints: Hints) -> tup
         if low is None
     }
     unpaired = [DataError(f"{file} has no partner in {path}. Add one, or remove it.") for file in spare if not faults]
-    inputs = f"inputs from {low_scan.path}, paired by name" if lows else "inputs by reduction"
+    origin = f"inputs from {low_scan.path}, paired by name" if lows else "inputs by reduction"
     listing = Listing(
         root=scan.root,
         files=highs,
         splits=splits,
         # RealSR keeps one scene under the same name in the folder of each zoom.
         groups=[re.sub(r"/\d$", "", os.path.dirname(file)) + f"/{bare_stem(file)}" for file in highs] if lows else None,
-        notes=["images", inputs, *notes],
+        notes=["images", origin, *notes],
         ignored=sorted({*scan.files, *low_scan.files}.difference(highs, partners)),
         faults=faults,
         complaints=[*scan.unread(kinds.UNREAD_PICTURE), *unpaired],

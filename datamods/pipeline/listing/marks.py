@@ -17,7 +17,9 @@ Folder = tuple[str, ...]  # The names that lead from the root to a folder.
 _FLAGS = dict.fromkeys(("1", "true", "t", "yes", "y", "x"), True) | dict.fromkeys(
     ("0", "false", "f", "no", "n", ""), False
 )
-_PICKING = frozenset({"in", "for", "flag", "mask", "idx", "index", "indices", "inds", "ids", "rows", "img"})
+_PICKING = frozenset(
+    {"in", "for", "flag", "mask", "idx", "index", "indices", "inds", "ids", "loc", "rows", "img", "seen", "unseen"}
+)
 
 
 def folders_of(root: str, files: Iterable[str]) -> list[Folder]:
@@ -69,7 +71,7 @@ def _split_level(place: str, names: Collection[str], may_be_classes: bool, hints
     held = {name for name, mark in marks.items() if mark.split != TRAIN}
     sure = {name for name in marks if not marks[name].everyday}
     given = any(not mark.word for mark in marks.values())
-    if given or (len(firm) == len(names) and (held or sure)):
+    if given or (len(firm) == len(names) and (sure or (held and not may_be_classes))):
         divided, doubtful = True, set()
     elif may_be_classes:
         divided, doubtful = False, held & firm & sure

@@ -66,7 +66,12 @@ class Roles:
             found = [at for at in found if names_splits(sheet.columns[at], self.hints, True)] or found
         if len(found) > 1:
             raise sheet.ask("split", f"{' and '.join(map(sheet.title, found))} both name splits")
-        return found[0] if found else None
+        few = (
+            at
+            for at in columns
+            if words(sheet.head(at)) in (("set",), ("usage",)) and 1 < len(set(sheet.columns[at])) < 4
+        )
+        return found[0] if found else next(few, None)
 
     def splits(self) -> np.ndarray | None:
         sheet, column = self.sheet, self.named("split")

@@ -25,7 +25,7 @@ HEADERS = {
     ),
     "label": (
         r"template",  # Something-Something's `label` is free text.
-        r"label|class|action|category|target|tag",
+        r"label|class|action|activity|category|target|tag",
         rf"(?:labels?|class|classes|action|category|target|tags?){_ENDINGS}",
         rf"y|(?!(?:num|n|is|has|pred|predicted) ).* (?:labels?|class|action|category|target|tag){_ENDINGS}",
     ),
