@@ -1,6 +1,7 @@
 """The errors that a user can mend. Commands print them as one message, without a stack trace."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -23,6 +24,16 @@ class CacheError(DatamodsError):
 
 class TrainingError(DatamodsError):
     """A run cannot start or go on."""
+
+
+def wrapped_in(error: BaseException, kinds: str = "Data|Config|Cache|Setting") -> str | None:
+    """Returns the message of an error of ours that was raised inside a TensorFlow op, which wraps it in its own."""
+    found = re.search(rf"(?:{kinds})Error: (.*?)\n(?:Traceback|\s*\[\[|\s*$)", f"{error}\n", re.DOTALL)
+    return found[1] if found and type(error).__module__.startswith("tensorflow") else None
+
+
+def data_error_in(error: BaseException) -> str | None:
+    return str(error) if isinstance(error, DataError) else wrapped_in(error, "Data")
 
 
 @contextmanager

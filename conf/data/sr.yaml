@@ -19,7 +19,7 @@ seed: ${oc.select:seed,0}   # decides the order and the augmentation, never the 
 scale: 4                    # 2, 3, 4 or 8; 1 for pairs of equal size, such as RealSR's
 crop: 96                    # side of high in training, a multiple of scale; smaller images are enlarged
 low_path: null              # ready-made inputs for path, paired by name; null makes them by bicubic reduction
-val_low_path: null          # the same for val_path
+val_low_path: null          # the same for val_path; with low_path set, only bicubic asks for reduction
 test_low_path: null         # the same for test_path
 own_names: false            # true: folders that share file names hold unrelated images, not inputs and targets
 antialias: true             # false gives Fast-SRGAN's aliased reduction, whose scores are not comparable with published

@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from datamods.commands.config import build
 from datamods.commands.console import start_logging
+from datamods.commands.job import build_task, scored_splits
 from datamods.errors import DataError, DatamodsError
 from datamods.pipeline.account import account
 from datamods.pipeline.module import DataModule
@@ -83,6 +84,8 @@ def run(flags: argparse.Namespace) -> None:
         handler.addFilter(lambda record: not str(record.msg).startswith("Skipping"))
     try:
         problems += _survey(module.prepare())
+        if flags.config.get("model"):
+            build_task(flags.config, module).set_aside_unscorable(scored_splits(module))
         if not any(table.skipped for table in module.tables):
             start_logging(logging.ERROR)  # What training itself would refuse; all else has been said.
             strict.prepare()

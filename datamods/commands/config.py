@@ -2,23 +2,25 @@
 
 import contextlib
 import difflib
-import logging
+import json
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import hydra.utils
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
 from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, InstantiationException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from datamods.commands.names import refuse_unknown
 from datamods.commands.overrides import anchored, as_typed, flatten, key_of
 from datamods.commands.search_path import config_folders
 from datamods.errors import ConfigError, DatamodsError, suggest
@@ -27,11 +29,12 @@ from datamods.settings import SettingError
 if TYPE_CHECKING:
     from datamods.pipeline.module import DataModule
 
-log = logging.getLogger(__name__)
-
 Config = dict[str, Any]
 
 GROUPS = ("data", "model", "strategy", "experiment")
+KEYS = ("seed", "precision", "resume", "optimizer", "schedule", "data", "model", "strategy", "trainer")
+LENGTHS = ("trainer.steps", "trainer.epochs")  # The one that is given last decides.
+_CHANCE = 0.5
 SAVED = "datamods_saved_run"
 _NO_HYDRA_LOGS = ({"override hydra/job_logging": "none"}, {"override hydra/hydra_logging": "none"})
 
@@ -64,7 +67,7 @@ def _unknown_key(key: str, name: str, overrides: Sequence[str], config_dir: str 
         key, keys
     )
     advice = f"Did you mean {nearest[0]}? " if nearest else ""
-    return ConfigError(f"{key} is not a setting. {advice}`datamods train --cfg job` lists them; +{key}=... adds one.")
+    return ConfigError(f"{key} is not a setting. {advice}`datamods train --cfg job` lists them.")
 
 
 @contextlib.contextmanager
@@ -86,19 +89,46 @@ def explained(name: str, overrides: Sequence[str], config_dir: str | None) -> It
         raise ConfigError("\n".join(lines)) from None
 
 
+def _switch_on(ops: Config, given: Collection[str]) -> None:
+    """Refuses an op that names none, and switches on one that is off if the user has set any parameter but `p`."""
+    for name, op in ((name, op) for name, op in ops.items() if op):
+        key = f"data.augment.{name}"
+        if isinstance(op, dict) and "_target_" not in op:
+            known = [other for other, one in ops.items() if isinstance(one, dict) and "_target_" in one]
+            raise ConfigError(f"{key} is not an op that suits this data, and has no _target_. {suggest(name, known)}")
+        touched = {other for other in given if other.startswith(f"{key}.")}
+        if touched and op.get("p") == 0 and f"{key}.p" not in touched:
+            op["p"] = _CHANCE
+
+
+def _given(overrides: Sequence[str]) -> dict[str, Any]:
+    """Returns each key that the overrides set, in the order of their last mention, with dicts taken apart."""
+    given: dict[str, Any] = {}
+    for override in OverridesParser.create().parse_overrides(list(overrides)):
+        for key, value in flatten(override.value(), override.key_or_group) if not override.is_delete() else ():
+            given.pop(key, None)
+            given[key] = value
+    return given
+
+
 def plain(cfg: DictConfig, overrides: Sequence[str]) -> Config:
     """Returns the config as plain containers, resolved and with absolute paths."""
     cfg = OmegaConf.masked_copy(cfg, [str(key) for key in cfg if key != "hydra"])
     config: Any = OmegaConf.to_container(cfg, resolve=True, throw_on_missing=True)
-    keys = [key_of(override) for override in overrides]
-    if "model._target_" in keys and config.get("model"):  # The shipped network's sizes are not for the user's own.
-        config["model"] = {
-            key: value for key, value in config["model"].items() if key == "task" or f"model.{key}" in keys
-        }
-    for name, op in (config["data"].get("augment") or {}).items():
-        touched = [key for key in keys if key.startswith(f"data.augment.{name}.")]
-        if touched and op and op.get("p") == 0 and f"data.augment.{name}.p" not in touched:
-            log.warning("%s does nothing while data.augment.%s.p is 0.", touched[0], name)
+    text, given = json.dumps(OmegaConf.to_container(cfg), default=str), _given(overrides)
+    # A key of the user's own is there for others to refer to, and has then done its work.
+    config = {
+        key: v for key, v in config.items() if key in KEYS or not re.search(rf"[{{:,]{re.escape(key)}[.,}}]", text)
+    }
+    refuse_unknown("", config, KEYS)
+    if "model._target_" in given and config.get("model"):  # The shipped network's sizes are not for the user's own.
+        kept = {key.split(".")[1] for key in given if key.startswith("model.")} | {"task"}
+        config["model"] = {key: value for key, value in config["model"].items() if key in kept}
+    if [key for key in given if key in LENGTHS and given[key] is not None][-1:] == ["trainer.steps"]:
+        config["trainer"]["epochs"] = None
+    for key in (key for key in ("val_low_path", "test_low_path") if given.get(f"data.{key}", "") is None):
+        config["data"][key] = "bicubic" if config["data"].get(key.replace("_low", "")) else None  # In so many words.
+    _switch_on(config["data"].get("augment") or {}, given)
     return {**config, "data": anchored(config["data"])}
 
 

@@ -1,6 +1,7 @@
 """What a person sees: our few lines, one message for an error, and none of TensorFlow's start-up noise."""
 
 import contextlib
+import errno
 import importlib
 import logging
 import os
@@ -14,11 +15,12 @@ from typing import Any
 
 from tqdm import tqdm
 
-from datamods.errors import DatamodsError
+from datamods.errors import DatamodsError, wrapped_in
 
 log = logging.getLogger("datamods")
 
-_OURS = re.compile(r"(?:Data|Config|Cache|Setting)Error: (.*?)\n(?:Traceback|\s*\[\[|\s*$)", re.DOTALL)
+_FULL_DISK = re.compile(r"(?:(/[^\n;]*); )?(No space left on device|Disk quota exceeded|File too large)")
+_FREE_SPACE = "Free some space. What was saved before is whole, and a run carries on from it with resume=RUN."
 _LOST_WORKER = ("UnavailableError", "AbortedError", "DeadlineExceededError", "CancelledError")
 
 
@@ -32,13 +34,25 @@ class _Console(logging.Handler):
             stream.flush()
 
 
+class _LogFile(logging.FileHandler):
+    """On a full disk it stays quiet, where Python prints a stack trace for each line. The next save says why."""
+
+    def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
+        if not isinstance(sys.exception(), OSError):
+            super().handleError(record)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            super().close()
+
+
 def start_logging(level: int = logging.INFO) -> None:
     log.handlers, log.propagate = [_Console(level)], False
     log.setLevel(logging.DEBUG)
 
 
 def log_to(file: Path) -> None:
-    handler = logging.FileHandler(file, encoding="utf-8", errors="backslashreplace")
+    handler = _LogFile(file, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     log.addHandler(handler)
 
@@ -87,10 +101,13 @@ def explain(error: BaseException) -> str | None:
     if isinstance(error, DatamodsError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename or 'A file'}: {error.strerror}. Check the path, its permissions and the free space."
+        fix = _FREE_SPACE if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Check the path and its permissions."
+        return f"{error.filename or 'A file'}: {error.strerror}. {fix}"
     if type(error).__module__.startswith("tensorflow"):
-        if ours := _OURS.search(str(error) + "\n"):
-            return ours[1]
+        if ours := wrapped_in(error):
+            return ours
+        if full := _FULL_DISK.search(str(error)):
+            return f"{full[1] or 'A file'}: {full[2]}. {_FREE_SPACE}"
         if type(error).__name__ in _LOST_WORKER or "Collective ops is aborted" in str(error):
             return "Another worker has stopped or cannot be reached. Start all workers again with resume=<run folder>."
     return None

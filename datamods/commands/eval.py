@@ -1,18 +1,23 @@
 """`datamods eval`."""
 
 import argparse
+import contextlib
 import logging
-import re
+import os
 from pathlib import Path
 from typing import Any
 
-from datamods.commands import runs
+from datamods.commands import format_1, runs
 from datamods.commands.config import SAVED, Config, build, compose, from_saved
 from datamods.commands.job import build_model, build_task, finite
+from datamods.commands.ledger import Ledger, identities
+from datamods.commands.names import check_names
 from datamods.commands.outputs import new_path
 from datamods.commands.overrides import key_of
-from datamods.errors import TrainingError
-from datamods.formats.files import absolute, whole
+from datamods.errors import ConfigError, DataError, DatamodsError, TrainingError
+from datamods.formats.files import absolute, is_url, whole
+from datamods.pipeline.module import DataModule
+from datamods.pipeline.splits import Split
 from datamods.training.checkpoints import Checkpoints
 from datamods.training.devices import set_precision
 from datamods.training.loop import describe
@@ -20,57 +25,174 @@ from datamods.training.steps import Scorer
 
 log = logging.getLogger(__name__)
 
-_OF_THE_OLD_FILES = re.compile(r"(val|test|(val_|test_)?(low|labels))_path|limit|weights|head_boxes|group")
+_EVALUATION = ("val", "test")
+_WITH_A_PATH = ("path", "low_path", "labels_path")  # Each also with val_ and test_ before it.
+_OF_THE_OLD_FILES = ("low_path", "labels_path", "limit", "weights", "head_boxes", "group", "records", "extra")
+_HINTS = ("splits", "columns")
+_DIVIDING = ("val_fraction", "group", "limit", "records", "splits", "max_objects")
 
 
-def _config(flags: argparse.Namespace) -> Config:
+def _unset(data: Config, keys: Any) -> Config:
+    return data | {
+        key: dict.fromkeys(data[key]) if isinstance(data[key], dict) else None for key in keys if key in data
+    }
+
+
+def _config(flags: argparse.Namespace, record: dict[str, Any], hints: bool = True) -> Config:
     """The run's settings and what it learned of its data, such as class ids, under the user's overrides."""
-    record, keys = runs.read_run(flags.run), set(map(key_of, flags.overrides))
-    config = record["config"] | {"precision": record["precision"]}
-    data = config["data"] = config["data"] | record["fitted"]
-    config["strategy"] |= {"kind": "auto"}
-    if "data.path" in keys:  # Other data is scored whole, and nothing that describes the old files applies to it.
-        data |= {key: None for key in data if _OF_THE_OLD_FILES.fullmatch(key)} | {"val_fraction": 0}
-        data |= {key: dict.fromkeys(data[key]) for key in ("records", "extra", "splits", "columns") if key in data}
-    for split in ("val", "test"):
-        if f"data.{split}_path" in keys:
-            data |= {key: None for key in (f"{split}_low_path", f"{split}_labels_path") if key in data}
+    keys, config = set(map(key_of, flags.overrides)), record["config"] | {"precision": record["precision"]}
+    data = old = config["data"] | record["fitted"]
+    if "data.path" in keys:  # Nothing that describes the old files applies, unless their split is asked for.
+        data = _unset(data, [*_OF_THE_OLD_FILES, *_HINTS * (not hints)]) | {"val_fraction": 0}
+        for split in _EVALUATION:
+            path = old.get(f"{split}_path") or ""
+            if split != getattr(flags, "split", None) or not (is_url(path) or os.path.exists(path)):
+                data = _unset(data, [f"{split}_{key}" for key in _WITH_A_PATH])
+    for start in ("", *(f"{split}_" for split in _EVALUATION)):
+        if f"data.{start}path" in keys:
+            data = _unset(data, [f"{start}{key}" for key in _WITH_A_PATH[1:]])
+            ready_made = old.get("low_path") or old.get(f"{start}low_path") not in (None, "bicubic")
+            if ready_made and f"data.{start}low_path" not in keys:
+                raise ConfigError(
+                    f"{flags.run} had ready-made inputs. Give those of data.{start}path as data.{start}low_path, or "
+                    f"ask for bicubic ones with data.{start}low_path=null."
+                )
+    config |= {"data": data, "strategy": config["strategy"] | {"kind": "auto"}}
     return compose(from_saved(config, flags.overrides), flags.config_dir, SAVED)
 
 
-def restored(flags: argparse.Namespace) -> tuple[Scorer, dict[str, Any]]:
-    """Returns a run's model, ready to score the data that the flags ask for, and its checkpoint's state."""
-    flags.run = Path(absolute(flags.run.removeprefix("resume=").removeprefix("run=")))
-    config = _config(flags)
+def _opened(flags: argparse.Namespace, record: dict[str, Any]) -> tuple[Config, DataModule]:
+    """Other data is first read as the run's was, since it may be that data moved, and then by what it says itself."""
+    check_names(config := _config(flags, record))
+    try:
+        return config, build(config["data"], "data").undivided()
+    except DatamodsError:
+        if (plain := _config(flags, record, hints=False)) == config:
+            raise
+        return plain, build(plain["data"], "data").undivided()
+
+
+def _ledger(flags: argparse.Namespace, record: dict[str, Any], module: DataModule) -> Ledger | None:
+    """Returns None for a format 1 run whose data is no longer there as it read it."""
+    if "format_1_digests" not in record:
+        return Ledger.load(flags.run)
+    data = record["config"]["data"]
+    paths = {key: getattr(module, key) for key in data if key.endswith(("path", "_dir")) and getattr(module, key)}
+    for settings in (data, data | paths)[: 1 + (data | paths != data)]:
+        with contextlib.suppress(DatamodsError):
+            own = build(settings, "data").undivided()
+            if format_1.rebuild_splits(own, record)[0]:
+                for part in (part for parts in own.members().values() for part in parts):
+                    identities(part)
+                return Ledger.of(own)
+    return None
+
+
+def _own(module: DataModule, ledger: Ledger, split: str) -> tuple[list[Split], int]:
+    """Finds the run's examples of a split: where they were, which spares reading the rest, or else anywhere."""
+    same_size = [len(table.catalog["origin"]) for table in module.tables] == [len(e.splits) for e in ledger.entries]
+    if same_size:
+        parts = ledger.members_in(module.tables)[split]
+        unread = ledger.hashes_in(split) == 0  # The run stopped before it scored them, so only their places are known.
+        if unread.any() and not list(ledger.differences(module.tables)):
+            return parts, 0
+        if not (found := ledger.found_in(parts, split))[1]:
+            return found
+    likeliest = module.members().get(split, [])
+    tables = sorted(module.tables, key=lambda table: not any(part.table is table for part in likeliest))
+    return ledger.found_in([Split(table, table.index) for table in tables], split)
+
+
+def _chosen(flags: argparse.Namespace, module: DataModule, ledger: Ledger | None) -> tuple[str, list[Split], bool]:
+    """Returns the name to report, the examples to score, and whether they may include ones that were trained on."""
+    keys, members = set(map(key_of, flags.overrides)), module.members()
+    name = flags.split or ("test" if "data.test_path" in keys else "val")
+    other_data = "data.path" in keys
+    if not other_data and (
+        dividing := [key for key in keys if key.split(".")[:2][-1] in _DIVIDING and key[:5] == "data."]
+    ):
+        raise ConfigError(f"{dividing[0]} cannot apply: a run is scored on its own splits. Drop it, or give data.path.")
+    if name == "all":
+        given = module.evaluation_paths().values()
+        return name, [Split(table, table.index) for table in module.tables if table.source.path not in given], True
+    if keys & {f"data.{name}_path", f"data.extra.{name}"}:
+        return name, members.get(name, []), False
+    if ledger and name in ledger.names:
+        parts, gone = _own(module, ledger, name)
+        if not gone or (module.skip_bad and any(map(len, parts)) and (flags.split or not other_data)):
+            if gone:
+                log.info("%d of the run's %s examples are gone or have changed, and are left out.", gone, name)
+            return name, parts, name == "train"
+        if not other_data or (flags.split and name not in members.keys() - {"train"}):
+            raise DataError(
+                f"{gone:,} of the run's {len(ledger.hashes_in(name)):,} {name} examples are gone or have changed. "
+                "Restore them, or score the rest with data.skip_bad=true."
+            )
+    elif not other_data and not ledger:
+        raise DataError(
+            f"The splits of {flags.run}, a format 1 run, cannot be rebuilt: its files have changed or were misread. "
+            "Give data.path other data to score."
+        )
+    elif not other_data or (flags.split and name not in members):
+        known = ", ".join(ledger.names if ledger else members)
+        raise DataError(f"The run has no '{name}' split, only: {known}. Choose one, or set data.{name}_path.")
+    name = flags.split or list(members)[-1]  # All of it, unless its format has splits of its own: then the last.
+    return "all" if name == "train" and not flags.split else name, members[name], flags.split == "train"
+
+
+def restored(flags: argparse.Namespace, config: Config, module: DataModule) -> tuple[Scorer, dict[str, Any]]:
+    """Returns a run's model, ready to score the datamodule, and its checkpoint's state."""
     strategy = build(config["strategy"], "strategy").start()
     set_precision(config["precision"])
-    task = build_task(config, build(config["data"], "data").prepare())
+    task = build_task(config, module.prepare())
     with strategy.scope():
         model = build_model(config, task)
-    if not (state := Checkpoints(flags.run).restore(flags.checkpoint == "best", model=model.variables)):
-        raise TrainingError(f"{flags.run} has no {flags.checkpoint} checkpoint yet. Let the run go on.")
+    result = flags.run / runs.RESULT
+    which = flags.checkpoint or (runs.read_record(result).get("weights") if result.exists() else None) or "last"
+    if not (state := Checkpoints(flags.run).restore(which == "best", model=model.variables)):
+        raise TrainingError(f"{flags.run} has no {which} checkpoint yet. Let the run go on.")
     return Scorer(strategy, task, model, build(config["trainer"], "trainer")), state
 
 
+def open_run(flags: argparse.Namespace) -> tuple[Config, DataModule, Ledger | None]:
+    flags.run = Path(absolute(flags.run.removeprefix("resume=").removeprefix("run=")))
+    if not (record := runs.read_run(flags.run))["started"]:
+        raise TrainingError(f"{flags.run} has no checkpoint yet. Let the run go on.")
+    config, module = _opened(flags, record)
+    return config, module, _ledger(flags, record, module)
+
+
+def with_own_splits(module: DataModule, ledger: Ledger) -> None:
+    """Gives the run's held-out examples their splits. Whatever else the data has come to hold stays where it is."""
+    held = {name: _own(module, ledger, name)[0] for name in ledger.names if name != "train"}
+    members = {name: list(parts) for name, parts in module.members().items()}
+    for taken in (part for parts in held.values() for part in parts):
+        members = {name: [part.without(taken) for part in parts] for name, parts in members.items()}
+    module.assign(members | {name: parts for name, parts in held.items() if any(map(len, parts))})
+
+
 def run(flags: argparse.Namespace) -> None:
-    scorer, state = restored(flags)
-    task, module, keys = scorer.task, scorer.module, set(map(key_of, flags.overrides))
-    split = flags.split or ("test" if "data.test_path" in keys else "val")
-    name = split
-    if not flags.split and "data.path" in keys and not keys & {"data.val_path", "data.test_path"}:
-        split = list(module.splits)[-1]  # All of it, unless its format has splits of its own: then the last.
-        name = "all" if split == "train" else split
-    module.split(split)
-    folder = new_path(flags.out, flags.run / f"eval-{name}")
+    config, module, ledger = open_run(flags)
+    name, parts, as_asked = _chosen(flags, module, ledger)
+    count = sum(map(len, parts))
+    if ledger and not as_asked:
+        parts = [part.where(~ledger.trained(part)) for part in parts]
+    if trained := count - sum(map(len, parts)):
+        if trained == count:
+            raise DataError(f"The run was trained on all of these {count:,} examples. To score them, add --split all.")
+        log.info("%d examples are left out, since the run was trained on them.", trained)
+    split = "train" if name == "all" else name
+    module.assign({split: parts})
+    scorer, state = restored(flags, config, module)
+    task, folder = scorer.task, new_path(flags.out, flags.run / f"eval-{name}")
+    task.set_aside_unscorable([split])
     rows, path = scorer.rows(split), module.split(split).table.source.path
     with whole(folder) as partial:
         partial.mkdir()
         metrics = task.summarise(split, rows) | task.export(split, rows, partial)
         about = {"step": state["step"], "split": name, "path": path, "examples": len(module.split(split))}
-        skipped = sum(len(table.skipped) for table in module.tables)
+        left_out = {"skipped": sum(len(table.skipped) for table in module.tables), "left_out_as_trained": trained}
         demo = module.demo and not getattr(module, f"{split}_path", None)
-        runs.write_json(
-            partial / runs.RESULT, about | {"metrics": finite(metrics), "demo_data": demo, "skipped": skipped}
-        )
+        runs.write_json(partial / runs.RESULT, about | {"metrics": finite(metrics), "demo_data": demo} | left_out)
     log.info("Step %d on %d examples of %s (%s): %s", state["step"], about["examples"], path, name, describe(metrics))
     log.info("Saved in %s", folder)

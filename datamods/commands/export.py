@@ -4,7 +4,7 @@ import argparse
 import logging
 
 from datamods.commands.convert import write_classes
-from datamods.commands.eval import restored
+from datamods.commands.eval import open_run, restored, with_own_splits
 from datamods.commands.outputs import new_path
 from datamods.errors import ConfigError
 from datamods.formats.files import whole
@@ -16,7 +16,10 @@ log = logging.getLogger(__name__)
 
 
 def run(flags: argparse.Namespace) -> None:
-    folder, (scorer, _) = new_path(flags.out), restored(flags)
+    folder, (config, module, ledger) = new_path(flags.out), open_run(flags)
+    if ledger:
+        with_own_splits(module, ledger)
+    scorer, _ = restored(flags, config, module if ledger else module.replace())
     if not isinstance(scorer.module, Episodic):
         raise ConfigError(f"{flags.run} is not a few-shot run, so it has no embeddings. Train one with data=few_shot.")
     embed = embedder(scorer.module, scorer.model)

@@ -1,7 +1,6 @@
 """One training run in this process, from a plain config. TensorFlow is imported only when it starts."""
 
 import contextlib
-import hashlib
 import inspect
 import json
 import logging
@@ -15,10 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 import filelock
 import hydra.utils
+from tqdm import tqdm
 
-from datamods.commands import console, runs
+from datamods.commands import console, resuming, runs
 from datamods.commands.config import Config, allow_local_imports, build
-from datamods.errors import ConfigError, TrainingError
+from datamods.commands.names import check_names
+from datamods.errors import ConfigError, DataError, TrainingError
 from datamods.formats.files import sweep_partial
 from datamods.training.cluster import worker_place
 
@@ -47,7 +48,12 @@ def build_model(config: Config, task: "Task") -> Any:
     with contextlib.suppress(ImportError, ValueError):  # `build` reports a bad target.
         if "spec" in inspect.signature(hydra.utils.get_object(node["_target_"])).parameters:
             extra = {"spec": task.spec}
-    model = build(node, "model", **extra)
+    try:
+        model = build(node, "model", **extra)
+    except ValueError as error:
+        if "Unrecognized keyword" not in str(error):  # Keras' word for an argument that no layer takes.
+            raise
+        raise ConfigError(f"model: {error}. Check its settings.") from None
     if not isinstance(model, keras.Model):
         raise ConfigError(f"model._target_={node['_target_']} gave {type(model).__name__}, not a Keras model.")
     wanted = tf.TensorShape([None, *task.spec.input_shape])
@@ -69,24 +75,24 @@ def _optimizer(config: Config, model: Any, precision: str) -> Any:
                 f"optimizer.{key} would depend on the replicas. Use trainer.clip_norm or trainer.accumulate."
             )
     schedule = {"learning_rate": build(config["schedule"], "schedule")} if config["schedule"] else {}
-    optimizer = build(config["optimizer"], "optimizer", **schedule)
+    if decay := config["trainer"].get("ema"):
+        if {"use_ema", "ema_momentum"} & config["optimizer"].keys():
+            raise ConfigError("trainer.ema and optimizer.use_ema do the same. Keep one.")
+        schedule |= {"use_ema": True, "ema_momentum": decay}
+    elif "ema_momentum" in config["optimizer"] and not config["optimizer"].get("use_ema"):
+        raise ConfigError("optimizer.ema_momentum does nothing without use_ema. Set trainer.ema in its place.")
+    try:
+        optimizer = build(config["optimizer"], "optimizer", **schedule)
+    except ValueError as error:
+        raise ConfigError(f"optimizer: {error}") from None
     if precision == "mixed_float16":
         optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
     optimizer.build(model.trainable_variables)
     return optimizer
 
 
-def _data_identity(module: Any) -> dict[str, str]:
-    """Digests each split's files, members and labels, but not where the files are."""
-    from datamods.pipeline.fingerprint import content_digest, digest
-
-    contents = {table: content_digest(table.source.files) for table in {s.table for s in module.splits.values()}}
-    identity = {}
-    for name, split in module.splits.items():
-        columns = [column for column in (split.index, split.column("label")) if column is not None]
-        numbers = [hashlib.sha256(column.astype("<i8")).hexdigest() for column in columns]
-        identity[name] = digest([contents[split.table], numbers, module.class_names])
-    return identity
+def scored_splits(module: Any) -> list[str]:
+    return [name for name in module.splits if name != "train"] or ["train"]
 
 
 def finite(metrics: dict[str, float]) -> dict[str, float | None]:
@@ -95,11 +101,11 @@ def finite(metrics: dict[str, float]) -> dict[str, float | None]:
 
 
 def _conclude(loop: "Loop") -> dict[str, Any]:
-    """Scores every evaluation split with the last weights. Only validation metrics go without their split's name."""
+    """Scores every evaluation split with the final weights. Only validation metrics go without their split's name."""
     from datamods.training.loop import describe
 
     task, module, metrics = loop.task, loop.module, dict[str, float]()
-    for split in [name for name in module.splits if name != "train"] or ["train"]:
+    for split in scored_splits(module):
         rows = loop.rows(split)
         scores = task.summarise(split, rows) | (task.export(split, rows, loop.folder) if loop.chief else {})
         loop.summaries.scalars("train_split" if split == "train" else split, scores, loop.step)
@@ -110,6 +116,7 @@ def _conclude(loop: "Loop") -> dict[str, Any]:
     skipped = [error for table in module.tables for error in table.skipped]
     return {
         "step": loop.step,
+        "weights": loop.weights,
         "metrics": finite(metrics),
         "demo_data": module.demo,
         "supervision": "supervised" if task.supervised else "unsupervised",
@@ -123,30 +130,53 @@ def _conclude(loop: "Loop") -> dict[str, Any]:
     }
 
 
-def _train(config: Config, folder: Path, labels: dict[str, Any], saved: dict[str, Any] | None) -> dict[str, Any]:
+def _opened(config: Config, folder: Path, saved: dict[str, Any] | None) -> "Task":
+    """Returns the task, on data whose splits are settled and whose evaluation examples are known to be scorable."""
+    from datamods.commands import ledger
+    from datamods.pipeline.account import account
+
+    module = resuming.reopened(folder, saved, config) if saved else build(config["data"], "data")
+    module.members()
+    if not saved or "format_1_digests" in saved:
+        ledger.hash_what_is_small(module)
+    if not saved and "train" in module.splits:
+        ledger.without_copies_in_training(module)
+    log.info("%s", "\n".join(account(module.prepare())))
+    module.split("train")
+    (task := build_task(config, module)).set_aside_unscorable(scored_splits(module))
+    for part in (part for name, parts in module.members().items() if name != "train" for part in parts):
+        if not saved and not part.table.cached:  # Or damage would only show at the first validation.
+            for index in tqdm(part.index[:, None], "Checking", leave=False, disable=None):
+                part.table.read(index)
+    return task
+
+
+def _train(config: Config, folder: Path, record: dict[str, Any], saved: dict[str, Any] | None) -> dict[str, Any]:
     console.import_tensorflow()
+    import keras
     import tensorflow as tf
 
-    from datamods.pipeline.account import account
+    from datamods.commands.ledger import Ledger, forget_damage
     from datamods.training.devices import set_precision
-    from datamods.training.loop import Interrupted, Loop
+    from datamods.training.loop import BadExample, Interrupted, Loop
     from datamods.training.steps import Stepper
     from datamods.training.summaries import Summaries
 
+    check_names(config)
     several, chief = worker_place(config["strategy"]["kind"])
-    options, module = build(config["trainer"], "trainer"), build(config["data"], "data")
-    strategy = build(config["strategy"], "strategy").start()
+    options, strategy = build(config["trainer"], "trainer"), build(config["strategy"], "strategy").start()
     precision = set_precision(saved["precision"] if saved else config["precision"])
     if options.deterministic:
         tf.config.experimental.enable_op_determinism()
-    log.info("%s", "\n".join(account(module.prepare())))
-    module.split("train")
-    identity, task = _data_identity(module), build_task(config, module)
-    if saved:
-        names = sorted(name for name in identity | saved["data"] if identity.get(name) != saved["data"].get(name))
-        runs.refuse_changes(folder, [f"the {name} data has changed" for name in names])
+    task = _opened(config, folder, saved)
+    module = task.module
     with strategy.scope():
         model = build_model(config, task)
+        if getattr(model.train_step, "__func__", None) is not keras.Model.train_step:
+            raise ConfigError(
+                f"{type(model).__name__} has a train_step of its own, which this trainer would never call. Put its "
+                "loss in a task (model.task), or train it with model.fit(module.train_pairs())."
+            )
         stepper = Stepper(strategy, task, model, options, _optimizer(config, model, precision))
     with contextlib.closing(Summaries(folder / "tensorboard" if chief else None, module.demo)) as summaries:
         loop = Loop(stepper, folder, summaries, chief, alone=not several)
@@ -157,20 +187,35 @@ def _train(config: Config, folder: Path, labels: dict[str, Any], saved: dict[str
         )
         log.info("%s", about)
         if chief:
-            record = {"config": config, "precision": precision, "data": identity, "fitted": module.fitted()}
-            runs.write_json(folder / runs.RUN, record | {"labels": labels})
+            Ledger.of(module).save(folder)
+            if not all(table.cached for table in module.tables):  # It learns hashes as it reads.
+                loop.before_saving = lambda: Ledger.of(module).save(folder)
+            fitted = saved["fitted"] if saved else module.fitted()
+            runs.write_json(folder / runs.RUN, record | {"started": True, "precision": precision, "fitted": fitted})
             (folder / runs.RESULT).unlink(missing_ok=True)
             summaries.note("run", f"{about}\n\n{json.dumps(config, indent=2, ensure_ascii=False)}")
             summaries.settings(
-                labels | {"seed": config["seed"], "precision": precision, "demo_data": module.demo},
+                record["labels"] | {"seed": config["seed"], "precision": precision, "demo_data": module.demo},
                 "/".join(folder.parts[-3:]),
             )
+        carry_on = f"datamods train {console.override('resume', folder)}"
         try:
             loop.run()
         except Interrupted as stop:
-            log.warning("%s To carry on:\n  datamods train %s", stop, console.override("resume", folder))
+            log.warning("%s To carry on:\n  %s", stop, carry_on)
             raise SystemExit(stop.exit_code) from None
-        return _conclude(loop) | {"precision": precision, "replicas": strategy.num_replicas_in_sync}
+        except BadExample as stop:
+            forget_damage(module, str(stop))
+            loop.before_saving()
+            log.warning(
+                "Stopped at step %d, which is saved. Restore the file, or add data.skip_bad=true, and carry on:\n  %s",
+                stop.step,
+                carry_on,
+            )
+            raise DataError(str(stop)) from None
+        result = _conclude(loop) | {"precision": precision, "replicas": strategy.num_replicas_in_sync}
+        loop.before_saving()
+        return result
 
 
 def run(config: Config, folder: Path, labels: dict[str, Any]) -> dict[str, Any]:
@@ -185,14 +230,17 @@ def run(config: Config, folder: Path, labels: dict[str, Any]) -> dict[str, Any]:
             except filelock.Timeout:
                 raise TrainingError(f"Another process is training in {folder}. Stop it first.") from None
             console.log_to(folder / "train.log")
-        saved = runs.read_run(folder) if (chief or config["resume"]) and (folder / runs.RUN).exists() else None
-        if saved:
-            same = {"precision": saved["config"]["precision"]} if config["precision"] == saved["precision"] else {}
-            runs.refuse_changes(folder, runs.changes(saved["config"], config | same))
+        known = runs.read_run(folder) if (chief or config["resume"]) and (folder / runs.RUN).exists() else None
+        saved = known if known and known["started"] else None
+        files = resuming.check_settings(folder, saved, config) if saved else resuming.named_files(config)
+        labels = known["labels"] if known and (saved or config["resume"]) else labels
+        record = {"config": config | {"resume": None}, "labels": labels, "files": files}
         if chief:
             for place in (folder, folder / "checkpoints"):
                 sweep_partial(place)
-        result = _train(config | {"resume": None}, folder, saved["labels"] if saved else labels, saved)
+            if not saved:  # So that a run that is stopped while its cache fills can be resumed.
+                runs.write_json(folder / runs.RUN, record | {"started": False})
+        result = _train(config | {"resume": None}, folder, record, saved)
         if chief:
             runs.write_json(folder / runs.RESULT, result)
     return result

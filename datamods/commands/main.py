@@ -31,7 +31,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
     add = parser.add_argument
     if command in ("eval", "export"):
         add("run", help="a run folder")
-        add("--checkpoint", choices=("last", "best"), default="last", help="which weights (default: last)")
+        add("--checkpoint", choices=("last", "best"), help="which weights (default: those of the run's final scores)")
     if command == "cache":
         add("--remove", nargs="+", default=[], metavar="NAME", help="remove these caches")
         add("--stale", action="store_true", help="remove those whose files have changed or that were never finished")
@@ -39,7 +39,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
     add("overrides", nargs="*", metavar="KEY=VALUE", help="as for train: data=pose data.path=people/train.json")
     add("--config-dir", "-cd", metavar="FOLDER", help="a folder of more configs")
     if command == "eval":
-        add("--split", help="default: val, or everything if data.path is given")
+        add("--split", help="val (the default), test, train, or all; for other data, the default is all of it")
         add("--out", metavar="FOLDER", help="a new folder for result.json (default: one in the run folder)")
     if command == "preview":
         add("--out", metavar="FOLDER", help="a new folder, or a new .png (default: under outputs/)")
@@ -68,6 +68,7 @@ def main(arguments: list[str] | None = None) -> None:
     flags = None if command == "train" else _parser(command).parse_intermixed_args(rest)
     with console.reported():
         from datamods.commands.config import allow_local_imports, compose
+        from datamods.commands.names import check_names
 
         allow_local_imports()
         if flags is None:
@@ -77,4 +78,5 @@ def main(arguments: list[str] | None = None) -> None:
             flags.config = compose(flags.overrides, flags.config_dir)
         if command != "cache":
             console.import_tensorflow()
+            check_names(getattr(flags, "config", None))
         importlib.import_module(f"datamods.commands.{command}").run(flags)

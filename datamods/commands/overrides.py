@@ -29,7 +29,7 @@ def flatten(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 def is_path(key: str, value: Any) -> bool:
     if _MAYBE_PATH_KEY.fullmatch(key):
         return isinstance(value, str) and bool(re.search(r"[./]", value))
-    return bool(_PATH_KEY.fullmatch(key))
+    return bool(_PATH_KEY.fullmatch(key)) and not (key.endswith("low_path") and value == "bicubic")
 
 
 def anchored(node: Any, key: str = "data") -> Any:

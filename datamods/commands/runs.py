@@ -2,20 +2,22 @@
 
 import json
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from datamods.commands import format_1
 from datamods.commands.config import Config
 from datamods.commands.overrides import flatten, is_path
 from datamods.errors import ConfigError, TrainingError
 from datamods.formats.files import absolute, whole
 from datamods.formats.text import read_json
 
-FORMAT = 1
-RUN, RESULT, SWEEP = "run.json", "result.json", "sweep.json"
+FORMAT = 2
+RUN, RESULT, SWEEP, EXAMPLES = "run.json", "result.json", "sweep.json", "examples.npz"
 
 # Settings that do not change what the weights become. Paths may change too, as the files' content is compared.
-_FREE = re.compile(r"resume|strategy\..*|data\.cache\..*|trainer\.(?!accumulate$|clip_norm$|monitor$).*")
+_FREE = re.compile(r"resume|strategy\..*|data\.(cache\..*|skip_bad)|trainer\.(?!(accumulate|clip_norm|monitor|ema)$).*")
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
@@ -34,10 +36,16 @@ def read_run(folder: str | Path) -> dict[str, Any]:
     path = Path(absolute(folder), RUN)
     if not path.is_file():
         raise ConfigError(f"{path.parent} is not a run folder: it has no {RUN}. Give the folder that a run printed.")
-    return read_record(path)
+    record = read_record(path)
+    return format_1.migrated(record) if record["format"] == 1 else record
 
 
-def changes(saved: Config, asked: Config) -> list[str]:
+def has_started(folder: Path) -> bool:
+    """Returns whether a folder holds a run that has opened its data. Until then, there is nothing to lose."""
+    return (folder / RUN).exists() and read_run(folder)["started"]
+
+
+def changes(saved: Config, asked: Config, may_move: Collection[str] = ()) -> list[str]:
     """Lists the differences that would make another experiment of a run."""
     old, new = dict(flatten(saved)), dict(flatten(asked))
     return [
@@ -45,6 +53,7 @@ def changes(saved: Config, asked: Config) -> list[str]:
         for key in dict.fromkeys([*old, *new])
         if old.get(key) != new.get(key)
         and not _FREE.fullmatch(key)
+        and key not in may_move
         and not (old.get(key) and new.get(key) and is_path(key, old[key]) and is_path(key, new[key]))
     ]
 

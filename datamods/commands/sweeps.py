@@ -8,11 +8,15 @@ import re
 import signal
 import subprocess
 import sys
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+import filelock
+
 from datamods.commands import console, runs
 from datamods.commands.config import Config
+from datamods.commands.overrides import flatten
 from datamods.formats.files import natural_order, whole
 from datamods.training.signals import on_stop
 
@@ -42,12 +46,36 @@ def _spawn(config: Config, folder: Path, labels: dict[str, Any]) -> int:
     return code
 
 
+def jobs_in(sweep: Path) -> list[Path]:
+    return sorted((file.parent for file in sweep.rglob(JOB)), key=lambda job: natural_order(str(job)))
+
+
+def _is_job(folder: Path, config: Config, labels: dict[str, Any], swept: Collection[str]) -> bool:
+    """Returns whether a job is this one: the same experiment, with the same value of every key that was ever swept."""
+    job = runs.read_record(folder / JOB)
+    theirs = runs.read_run(folder)["config"] if (folder / runs.RUN).exists() else job.get("config")
+    old, new = dict(flatten(theirs or {})) | job["labels"], dict(flatten(config)) | labels
+    return all(old.get(key) == new.get(key) for key in swept) and not (theirs and runs.changes(theirs, config))
+
+
+def place_for(sweep: Path, config: Config, labels: dict[str, Any]) -> Path:
+    """Finds a resumed sweep's job by its settings, as added values shift Hydra's numbers. A new one comes last."""
+    swept = runs.read_record(sweep / runs.SWEEP)["swept"]
+    with filelock.FileLock(sweep / ".lock"):  # A launcher may start several at once.
+        jobs = jobs_in(sweep)
+        if not (folder := next((job for job in jobs if _is_job(job, config, labels, swept)), None)):
+            folder = sweep / str(max((int(job.name) for job in jobs if job.name.isdecimal()), default=-1) + 1)
+            runs.write_json(folder / JOB, {"labels": labels, "config": config, "exit_code": None})
+    return folder
+
+
 def run_job(config: Config, folder: Path, labels: dict[str, Any]) -> float:
     """Runs a job unless it has finished already. Returns its objective, or NaN if it failed."""
     finished = (folder / runs.RESULT).exists() and runs.read_run(folder)["config"] == config
-    runs.write_json(folder / JOB, {"labels": labels, "exit_code": None})
+    job = {"labels": labels, "config": config}
+    runs.write_json(folder / JOB, job | {"exit_code": None})
     code = 0 if finished else _spawn(config, folder, labels)
-    runs.write_json(folder / JOB, {"labels": labels, "exit_code": code})
+    runs.write_json(folder / JOB, job | {"exit_code": code})
     if code:
         return math.nan
     result = runs.read_record(folder / runs.RESULT)
@@ -71,7 +99,7 @@ def _row(folder: Path) -> dict[str, Any]:
 
 def report(folder: Path) -> bool:
     """Prints and saves the table of a sweep. Returns whether every job in it is done."""
-    jobs = sorted((file.parent for file in folder.rglob(JOB)), key=lambda job: natural_order(str(job)))
+    jobs = jobs_in(folder)
     rows = list(map(_row, jobs))
     columns = list(dict.fromkeys(name for row in rows for name in row))
     with whole(folder / "results.csv") as partial, open(partial, "w", newline="", encoding="utf-8") as file:

@@ -4,9 +4,9 @@ import functools
 import logging
 import re
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import AfterValidator, Field
@@ -142,17 +142,47 @@ class Data(Settings):
         splits |= given
         if "train" in splits:
             splits["train"] = self.kept_apart(splits, given)
-            if "val" not in splits:
+            if "val" not in splits and self.divides:
                 splits["train"], splits["val"] = self.hold_out(splits["train"])
         self.refuse_unused_settings()
         return {name: splits[name] for name in dict.fromkeys([*SPLITS, *splits]) if len(splits.get(name, ()))}
+
+    @functools.cached_property
+    def divides(self) -> bool:
+        """Whether validation data is held out here, as opposed to coming through `assign`."""
+        return True
+
+    def undivided(self) -> Self:
+        """Opens the data with only the splits that it defines itself, for a run that knows its own."""
+        self.__dict__["divides"] = False
+        self.members()
+        return self
+
+    def members(self) -> dict[str, list[Split]]:
+        """Returns each split's examples, table by table."""
+        return {name: [split] for name, split in self.splits.items()}
+
+    def assign(self, members: Mapping[str, Sequence[Split]]) -> None:
+        """Replaces the splits, before the first batch. Those that are empty go."""
+        filled = {name: [part for part in parts if len(part)] for name, parts in members.items()}
+        for name in (name for name, parts in filled.items() if len(parts) > 1):
+            raise DataError(f"The {name} examples now lie in several of the data's paths. Keep them in one.")
+        self.__dict__["splits"] = {name: parts[0] for name, parts in filled.items() if parts}
 
     def kept_apart(self, splits: Mapping[str, Split], given: Mapping[str, Split]) -> Split:
         """Returns the training split less the files of the `given` splits, and the groups of all the others."""
         train = splits["train"]
         for name, other in given.items():
-            train = apart(train, other, name)
-        for name, other in {**splits, **given}.items() if self.group else ():
+            if len(rest := apart(train, other)):
+                count = len(train) - len(rest)
+                self.split_notes.extend([f"{count:,} are left out of train, being in {name} too"] * bool(count))
+                train = rest
+            elif len(train) and self.divides:
+                raise ConfigError(
+                    f"The {name} data is the training data itself, so its scores would say nothing of unseen data. "
+                    f"Unset data.{name}_path. With data.val_fraction=0, the training data is scored as such."
+                )
+        for name, other in {**splits, **given}.items() if self.group and self.divides else ():
             if name != "train" and len(other):
                 keys = by_pattern(train, self.group or "")
                 shared = (keys != NONE) & np.isin(keys, by_pattern(other, self.group or ""))
@@ -169,7 +199,7 @@ class Data(Settings):
             if setting not in self._used_hints:
                 raise ConfigError(f"{setting} matches nothing in the data. Correct it, or unset it.")
         opened = (Split(table, table.index) for table in self.tables)
-        if self.group and not any((by_pattern(split, self.group) != NONE).any() for split in opened):
+        if self.group and self.divides and not any((by_pattern(split, self.group) != NONE).any() for split in opened):
             source = self.tables[0].source
             name = source.relative(source.name(int(self.tables[0].index[0])))
             raise ConfigError(f"data.group={self.group} matches no example's name, such as '{name}'. Correct it.")

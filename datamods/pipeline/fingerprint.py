@@ -1,4 +1,4 @@
-"""Two ways to tell whether files have changed: an exact one for this machine, and one that survives a copy."""
+"""Tells whether files have changed without reading them, and which of them are copies."""
 
 import collections
 import hashlib
@@ -7,8 +7,7 @@ import os
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-_READ_AT_MOST = 2**28
-_OPEN_AT_MOST = 2048
+import numpy as np
 
 
 def digest(value: Any) -> str:
@@ -19,14 +18,19 @@ def _stamp(file: str) -> tuple[int, ...]:
     try:
         status = os.stat(file)
     except OSError:
-        return ()
+        return 0, 0, 0, 0
     # No program can set the change time, so it betrays a file whose modification time was put back.
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+    return status.st_size, status.st_mtime_ns % 2**63, status.st_ctime_ns, status.st_ino % 2**63
 
 
-def stamp(files: Sequence[str]) -> str:
-    """Changes whenever a file is added, removed, replaced or written to. Reads no content."""
-    return digest([files, [_stamp(file) for file in files]])
+def stamps(files: Sequence[str]) -> np.ndarray:
+    """Returns int64 [N, 4]: each file's size, times and inode, or zeros if it is not there."""
+    return np.array([_stamp(file) for file in files], np.int64).reshape(-1, 4)
+
+
+def stamp(files: Sequence[str], known: np.ndarray | None = None) -> str:
+    """Changes whenever a file is added, removed, replaced or written to. `known` are their `stamps`, if at hand."""
+    return digest([files, hashlib.sha256((stamps(files) if known is None else known).data).hexdigest()])
 
 
 def _hashed(files: Sequence[str], most: int = -1) -> bytes:
@@ -60,23 +64,3 @@ def identical(contents: Sequence[Sequence[str]]) -> list[int]:
         alike = [members for members in buckets.values() if len(members) > 1]
     firsts = {member: members[0] for members in alike for member in members}
     return [firsts.get(member, -1) for member in range(len(contents))]
-
-
-def content_digest(files: Sequence[str]) -> str:
-    """Covers every file's size, and up to 256 MB of content, spread over the files and within each."""
-    sizes = [_stamp(file)[:1] for file in files]
-    hasher = hashlib.sha256(json.dumps(sizes).encode())
-    # Sources put their lists and annotations last, and those are always among the files read.
-    chosen = sorted({*range(0, len(files), -(-len(files) // _OPEN_AT_MOST)), *range(len(files))[-4:]})
-    left = _READ_AT_MOST
-    for count, number in enumerate(sorted(chosen, key=sizes.__getitem__)):
-        if not sizes[number] or not os.access(files[number], os.R_OK):
-            continue
-        size = sizes[number][0]
-        share = min(size, left // (len(chosen) - count))
-        left -= share
-        with open(files[number], "rb") as file:
-            for piece in range(16):
-                file.seek(size * piece // 16)
-                hasher.update(file.read(share // 16 + 1))
-    return hasher.hexdigest()[:16]

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 from pydantic import Field
 
-from datamods.augment import Canvas, Op, picture_ops
+from datamods.augment import Canvas, MixingOp, Op, picture_ops
 from datamods.augment.augmenter import PARTNER, Augmenter
 from datamods.draws import Draws, mix, root_key
 from datamods.errors import ConfigError
@@ -115,6 +115,12 @@ class DataModule(Data):
     def num_classes(self) -> int | None:
         return None if self.class_names is None else len(self.class_names)
 
+    @property
+    def input_range(self) -> tuple[float, float]:
+        """The bounds of the model's input, before any noise that is not clipped. Vectors have none."""
+        frame = self.canvas(training=False).frame
+        return frame.value_range if frame.size or self.whole_eval_images else (-np.inf, np.inf)
+
     def prepare(self) -> Self:
         """Opens the data and checks the settings against it, so that errors come now and not at the first batch."""
         for name in self.splits:
@@ -167,6 +173,10 @@ class DataModule(Data):
     def ops(self) -> dict[str, Op]:
         """Returns the ops that are switched on."""
         ops = {name: op for name, op in (self.augment or {}).items() if op and op.p}
+        for name in (name for name, op in ops.items() if type(op) is Op):
+            raise ConfigError(
+                f"data.augment.{name} is no op. Give it a _target_, or in Python an object such as Flip()."
+            )
         for name in (name for name, op in ops.items() if op.part != "both" and not self.episodic):
             raise ConfigError(f"data.augment.{name}.part={ops[name].part} needs episodes. Set it to both.")
         return ops
@@ -270,10 +280,15 @@ class DataModule(Data):
         return self.train_dataset(start_step).map(plain(lambda batch: self.pair(batch)))
 
     def eval_pairs(self, split: str = "val") -> tf.data.Dataset:
-        """`eval_dataset` as (inputs, targets) with the padding removed, so that Keras counts each example once."""
+        """`eval_dataset` as (inputs, targets) with the padding removed, so that Keras counts each example once.
+
+        With mixing on, labels are rows of class weights, as in `train_pairs`.
+        """
+        mixes = any(isinstance(op, MixingOp) for op in self.ops().values())
 
         def unpadded(batch: Batch) -> tuple[Any, Any]:
-            return self.pair({name: tf.boolean_mask(value, batch["valid"]) for name, value in batch.items()})
+            rows = {name: tf.boolean_mask(value, batch["valid"]) for name, value in batch.items()}
+            return self.pair(rows | ({"label": tf.one_hot(rows["label"], self.num_classes)} if mixes else {}))
 
         return self.eval_dataset(split).map(plain(unpadded))
 

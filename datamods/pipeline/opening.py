@@ -72,7 +72,7 @@ def _chosen(source: Source, limit: int | None) -> np.ndarray:
 
 
 def _direct(source: Source, limit: int | None, skip_bad: bool) -> Table:
-    index = _chosen(source, limit)
+    index, _ = _chosen(source, limit), source.stamps  # Taken now, so that any later change shows.
     if not skip_bad:
         return DirectTable(source, index, {position: str(error) for position, error in source.faults.items()})
     # Which examples are bad decides the order of the rest, so it has to be known before the first batch.
@@ -92,7 +92,7 @@ class _Entry:
             [kind.__module__, kind.__qualname__, self.path, source.settings, limit, source.limit_from_start]
         )
         self.folder = cache.root / f"{kind.__name__.lower().removesuffix('source')}-{key}"
-        self.stamp = fingerprint.stamp(source.files)
+        self.stamp = fingerprint.stamp(source.files, source.stamps)
 
     def _state(self) -> dict[str, Any]:
         state = read_state(self.folder)
@@ -214,8 +214,12 @@ class _Entry:
             rows = Column(self.folder, state, "catalog").values
             columns = np.full((rows.shape[1], state["done"]), -1)
             columns[:, np.fromfile(self.folder / "index.bin", np.int64, len(rows))] = rows.T
-            self.source.catalog = dict(zip(("origin", "record", "label"), columns))
-        catalog: dict[str, Any] = self.source.catalog
+            self.source.catalog = dict(zip(("origin", "record", "hash", "label"), columns))
+            self.source.hashes.examples[:] = self.source.catalog.pop("hash").clip(0)
+        hashes = self.source.hashes
+        hashes.learn(np.fromfile(self.folder / "index.bin", np.int64))  # Those of a fill that was interrupted.
+        hashes.learn_other_files()
+        catalog: dict[str, Any] = self.source.catalog | {"file_hashes": hashes.files, "example_hashes": hashes.examples}
         np.savez(self.folder / "catalog.npz", **catalog)
         state["sizes"]["catalog.npz"] = (self.folder / "catalog.npz").stat().st_size
         state["complete"] = True

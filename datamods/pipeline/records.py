@@ -13,6 +13,7 @@ import numpy as np
 from datamods.errors import DataError, located
 from datamods.formats import tfrecord
 from datamods.formats.example import Features
+from datamods.pipeline.hashes import hash_of
 from datamods.pipeline.listing.table import Listing
 from datamods.pipeline.source import Catalog, Example, Outcome, Source, attempt
 
@@ -27,7 +28,7 @@ class RecordSource(Source):
 
     def __init__(self, path: str, listing: Listing, others: Sequence[str] = (), **settings: Any) -> None:
         super().__init__(path, [*listing.files, *others], **settings)
-        self.listing, self.records = listing, listing.files
+        self.listing, self.records, self.files_of_rows = listing, listing.files, len(listing.files)
 
     @abstractmethod
     def decode_record(self, features: Features) -> Example:
@@ -93,6 +94,19 @@ class RecordSource(Source):
         start, stop = catalog["start"][index] + tfrecord.HEAD, catalog["stop"][index]
         return Features(tfrecord.verified(tfrecord.read_span(self.files[catalog["origin"][index]], start, stop)))
 
+    def runs(self, index: np.ndarray) -> list[np.ndarray]:
+        """Divides examples into runs of neighbours in one file, which one read can fetch."""
+        origins = self.catalog["origin"][index]
+        return np.split(index, np.flatnonzero((np.diff(index) != 1) | (np.diff(origins) != 0)) + 1)
+
+    def rows(self, index: np.ndarray) -> Iterator[memoryview]:
+        for run in self.runs(index):
+            starts, stops = (self.catalog[name][run].tolist() for name in ("start", "stop"))
+            span = tfrecord.read_span(self.file_of(run[0]), starts[0], stops[-1])
+            yield from (
+                span[start - starts[0] + tfrecord.HEAD : stop - starts[0]] for start, stop in zip(starts, stops)
+            )
+
     def decode(self, index: int) -> Example:
         with located(self.where(index)):
             return self.decode_record(self._features(self.catalog, index))
@@ -117,7 +131,7 @@ class RecordSource(Source):
             raise body
         with located(self._place(origin, record)):
             features = Features(tfrecord.verified(body))
-            row = [origin, record, self.label(origin, lambda: features)] if self.labelled else [origin, record]
+            row = [origin, record, hash_of(body), *([self.label(origin, lambda: features)] if self.labelled else [])]
             return {**self.decode_record(features), "catalog": np.array(row, np.int64)}
 
     def tasks(self, indices: Sequence[int]) -> Iterator[tuple[Callable[[], list[Outcome]], float]]:

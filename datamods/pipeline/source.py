@@ -13,6 +13,8 @@ import numpy as np
 from datamods.draws import name_hash
 from datamods.errors import DataError
 from datamods.formats.files import absolute, root_of
+from datamods.pipeline import fingerprint
+from datamods.pipeline.hashes import Hashes
 from datamods.pipeline.listing.table import Listing, require_one_length
 
 Example = dict[str, Any]
@@ -34,6 +36,7 @@ class Source(ABC):
     ragged: frozenset[str] = frozenset()  # Fields whose shape may differ between examples.
     streamed = False  # Whether examples can only be read from first to last.
     block = 4  # Examples to a task when decoding in threads.
+    files_of_rows = 0  # How many of the first files hold many examples each, whose bytes `rows` gives.
     limit_from_start = False  # Whether `data.limit` takes the first examples, where it could spread them.
     listing: Listing | None = None  # How the files were read. A source without one is listed by its folders.
 
@@ -89,6 +92,29 @@ class Source(ABC):
         """Returns the files that hold an example's input."""
         return [self.file_of(index)]
 
+    def also_reads(self, index: int) -> Sequence[str]:
+        """Returns the other files that `decode` reads whole for an example."""
+        return ()
+
+    def part_of(self, index: int) -> bytes:
+        """Tells an example from others with the same `contents`: by default, by its turn among them."""
+        return b"%d" % (index - self._firsts[self.catalog["origin"][index]])
+
+    @functools.cached_property
+    def _firsts(self) -> dict[int, int]:
+        return dict(zip(*(part.tolist() for part in np.unique(self.catalog["origin"], return_index=True))))
+
+    def rows(self, index: np.ndarray) -> Iterable[bytes | memoryview]:
+        raise NotImplementedError
+
+    @functools.cached_property
+    def stamps(self) -> np.ndarray:
+        return fingerprint.stamps(self.files)
+
+    @functools.cached_property
+    def hashes(self) -> Hashes:
+        return Hashes(self, len(self.catalog["origin"]))
+
     def name(self, index: int) -> str:
         """Returns an example's file, with its place there if the file holds several."""
         return self.where(index)
@@ -104,7 +130,13 @@ class Source(ABC):
         """Yields jobs that decode `indices` in order, each with the share of the work that is done after it."""
         for start in range(0, len(indices), self.block):
             block = indices[start : start + self.block]
-            yield functools.partial(self.decode_block, block), (start + len(block)) / len(indices)
+            yield functools.partial(self._decode_and_hash, block, self.hashes), (start + len(block)) / len(indices)
+
+    def _decode_and_hash(self, indices: Sequence[int], hashes: Hashes) -> list[Outcome]:
+        """Hashing straight after decoding finds the files still in memory."""
+        outcomes = self.decode_block(indices)
+        hashes.learn([index for index, outcome in zip(indices, outcomes) if not isinstance(outcome, DataError)])
+        return outcomes
 
 
 class ListedSource(Source):
@@ -135,7 +167,7 @@ class ListedSource(Source):
         return self.listing.files[index]
 
 
-def attempt(decode: Callable[..., Example], *arguments: Any) -> Outcome:
+def attempt(decode: Callable[..., Any], *arguments: Any) -> Outcome:
     try:
         return decode(*arguments)
     except DataError as error:

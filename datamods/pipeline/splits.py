@@ -1,7 +1,6 @@
 """Which examples belong to which split. Nothing here depends on the seed or on the order of a listing."""
 
 import dataclasses
-import logging
 import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -15,8 +14,6 @@ from datamods.pipeline.source import Catalog
 
 if TYPE_CHECKING:
     from datamods.pipeline.table import Table
-
-log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -34,6 +31,9 @@ class Split:
 
     def where(self, keep: np.ndarray) -> "Split":
         return Split(self.table, self.index[keep])
+
+    def without(self, other: "Split") -> "Split":
+        return self.where(~np.isin(self.index, other.index)) if other.table is self.table else self
 
 
 def _ranks(keys: np.ndarray, labels: np.ndarray, purpose: str) -> tuple[np.ndarray, np.ndarray]:
@@ -117,14 +117,10 @@ def _identities(split: Split) -> tuple[list[tuple[int, int]], np.ndarray]:
     return [(status.st_dev, status.st_ino) for status in statuses], places
 
 
-def apart(train: Split, other: Split, name: str) -> Split:
+def apart(train: Split, other: Split) -> Split:
     """Takes out of training whatever comes from a file that the evaluation split `other` also reads."""
+    if train.table.source.files == other.table.source.files and "split" in other.table.catalog:
+        return train.where(~np.isin(train.index, other.index))  # One file that says itself which rows are which.
     taken = set(_identities(other)[0])
     files, places = _identities(train)
-    shared = np.array([file in taken for file in files], bool)[places]
-    if shared.all():
-        log.warning("The %s data is the training data itself, so its scores say nothing of unseen data.", name)
-        return train
-    if shared.any():
-        log.info("Left out of training: %d examples from files that are also in the %s data.", shared.sum(), name)
-    return train.where(~shared)
+    return train.where(~np.array([file in taken for file in files], bool)[places])

@@ -2,7 +2,7 @@
 
     entry.json      what the entry is of, and how many bytes of each file can be trusted
     files.json      the source files
-    catalog.npz     the source's catalog, written last
+    catalog.npz     the source's catalog and hashes, written last
     copies-ID.npy   which of the files are identical, written when a hold-out first asks
     index.bin       int64 position in the source of each row
     field-N.bin     the values of field N; field-N.shapes holds int64 shapes if it is ragged
@@ -142,7 +142,10 @@ class CachedTable(Table):
 
     def __init__(self, source: Source, folder: Path, state: dict[str, Any]) -> None:
         with np.load(folder / "catalog.npz", allow_pickle=False) as catalog:
-            source.catalog = source.revised(dict(catalog))
+            stored = dict(catalog)
+        hashes = stored.pop("file_hashes"), stored.pop("example_hashes")
+        source.catalog = source.revised(stored)
+        source.hashes.files[:], source.hashes.examples[:] = hashes
         self._copies_file = folder / f"copies-{state['id']}.npy"
         index = np.frombuffer(_map(folder, state, "index.bin"), np.int64).copy()
         super().__init__(source, index, {int(position): error for position, error in state["bad"].items()})

@@ -93,6 +93,8 @@ class DirectTable(Table):
 
     def read(self, index: np.ndarray, names: Sequence[str] | None = None, in_place: Collection[str] = ()) -> Examples:
         distinct = np.unique(index).tolist()  # Padding, and several clips of one video, repeat examples.
+        self.source.hashes.refuse_changes(distinct)
+        self.source.hashes.learn(distinct)
         decoded = {}
         for position in distinct:
             outcome = conforming(self.source, self.source.fetch(position), self._types, position)

@@ -11,9 +11,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from datamods.errors import ConfigError
+from datamods.errors import ConfigError, DataError
 from datamods.pipeline.feed import Batch
 from datamods.pipeline.module import DataModule
+from datamods.pipeline.splits import Split
 
 Rows = dict[str, np.ndarray]  # What `score` gave for every real example of a split, in source order.
 
@@ -68,6 +69,24 @@ class Task(ABC):
     @abstractmethod
     def score(self, batch: Batch, outputs: Any) -> dict[str, tf.Tensor]:
         """Returns small per-example results, [B, ...]."""
+
+    def unscorable(self, split: Split) -> dict[int, str]:
+        """Returns what is wrong with each example that can be read and yet not scored, without decoding any."""
+        return {}
+
+    def set_aside_unscorable(self, names: Sequence[str]) -> None:
+        """Treats such examples of these splits as bad ones: they are an error, or with `skip_bad` left out."""
+        members = self.module.members()
+        for name in names:
+            for at, part in enumerate(members[name]):
+                if faults := self.unscorable(part):
+                    if not self.module.skip_bad:
+                        raise DataError(
+                            f"{faults[min(faults)]} To go on without such examples, set data.skip_bad=true."
+                        )
+                    part.table.bad |= faults
+                    members[name][at] = part.where(~np.isin(part.index, list(faults)))
+                    self.module.assign(members)
 
     def summarise(self, split: str, rows: Rows) -> dict[str, float]:
         """Returns the metrics of a split. By default, the mean of each result."""

@@ -32,7 +32,8 @@ class Prototypes(Task):
         if not self.module.episode:
             raise ConfigError("This model needs episodes. Leave data.episode set.")
         split = next(iter(self.module.splits.values()))
-        return Spec(split.table.read(split.index[:1])[self.module.field].shape[1:], (None,))
+        shape = split.table.read(split.index[:1])[self.module.field].shape[1:]
+        return Spec(shape, (None,), input_range=self.module.input_range)
 
     def predict(self, model: keras.Model, batch: Batch, training: bool) -> tf.Tensor:
         inputs = tf.concat([batch[f"{half}_{self.module.field}"] for half in ("support", "query")], axis=1)

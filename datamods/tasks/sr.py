@@ -7,10 +7,11 @@ import tensorflow as tf
 
 from datamods.augment.colour import LUMA
 from datamods.augment.resample import enlarge_bicubic
-from datamods.errors import DataError
+from datamods.formats.images import stored_size
 from datamods.modules.sr.module import SuperResolution
 from datamods.pipeline.feed import Batch
-from datamods.tasks.base import Rows, Spec, Task
+from datamods.pipeline.splits import Split
+from datamods.tasks.base import Spec, Task
 
 _WINDOW = 11
 _PERFECT = 100.0  # PSNR has no value for an exact match, and a flat image gives one.
@@ -78,14 +79,15 @@ class Upscaling(Task):
             "bicubic_ssim": ssim(plain, truth),
         }
 
-    def summarise(self, split: str, rows: Rows) -> dict[str, float]:
-        for index in rows["index"][np.isnan(rows["bicubic_ssim"])][:1]:
-            side = 2 * self.module.scale + _WINDOW
-            raise DataError(
-                f"{self.module.split(split).table.source.where(index)} is under {side} pixels, "
-                "too small to score. Remove it."
-            )
-        return super().summarise(split, rows)
+    def unscorable(self, split: Split) -> dict[int, str]:
+        """SSIM's window must fit in what is left after the cut to a multiple of the scale, and the trim."""
+        scale, files = self.module.scale, {index: split.table.source.file_of(index) for index in split.index.tolist()}
+        least = -(-(2 * scale + _WINDOW) // scale) * scale
+        return {
+            index: f"{file} is under {least} pixels, too small to score. Remove it."
+            for index, file in files.items()
+            if 0 < min(stored_size(file)) < least
+        }
 
     def draw(self, example: Batch, output: np.ndarray) -> np.ndarray:
         return self.module.draw(example, between=output)

@@ -1,4 +1,7 @@
-"""Checkpoints: one `.npz` each, with the model's and the optimizer's variables in order and a JSON `state`."""
+"""Checkpoints: one `.npz` each, with the model's and the optimizer's variables in order and a JSON `state`.
+
+With a moving average, `model` holds the average and `unaveraged` the weights that training goes on from.
+"""
 
 import json
 import logging
@@ -14,7 +17,7 @@ from datamods.formats.files import whole
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
 BEST = "best.npz"
 
 Arrays = dict[str, np.ndarray]
@@ -70,6 +73,8 @@ class Checkpoints:
                 raise TrainingError(f"{path} was written by a newer datamods. Upgrade to read it.")
             for group, variables in groups.items():
                 values = [arrays[name] for name in arrays if name.startswith(f"{group}/")]
+                if group == "unaveraged" and not values:
+                    continue
                 if [value.shape for value in values] != [tuple(variable.shape) for variable in variables]:
                     raise TrainingError(f"{path} does not fit this {group}. Use the code and settings that wrote it.")
                 for variable, value in zip(variables, values):

@@ -6,6 +6,7 @@ import logging
 import math
 import signal
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import tensorflow as tf
 from tqdm import tqdm
 
 from datamods import pictures
-from datamods.errors import ConfigError, TrainingError, suggest
+from datamods.errors import ConfigError, DataError, TrainingError, data_error_in, suggest
 from datamods.formats.files import whole
 from datamods.training.checkpoints import BEST, Arrays, Checkpoints, snapshot
 from datamods.training.signals import on_stop
@@ -34,6 +35,14 @@ class Interrupted(Exception):  # noqa: N818
         self.exit_code = 128 + number
 
 
+class BadExample(Exception):  # noqa: N818
+    """An example that could not be read stopped the run, after its state was saved."""
+
+    def __init__(self, cause: str, step: int) -> None:
+        super().__init__(cause)
+        self.step = step
+
+
 def describe(metrics: dict[str, float]) -> str:
     return "  ".join(f"{name} {value:.4g}" for name, value in metrics.items())
 
@@ -46,7 +55,10 @@ class Loop:
         self.task, self.module, self.options = stepper.task, stepper.module, stepper.options
         self.checkpoints, self.monitor = Checkpoints(folder), self.options.monitor or self.task.objective
         self._variables = {"model": stepper.model.variables, "optimizer": stepper.optimizer.variables}
-        self.state = self.checkpoints.restore(**self._variables) or {"step": 0, "best": None, "scores": []}
+        restored = self.checkpoints.restore(**self._variables, unaveraged=stepper.model.trainable_variables)
+        self.state = restored or {"step": 0, "best": None, "scores": []}
+        self.before_saving: Callable[[], None] = lambda: None
+        self.weights = "last"  # Which checkpoint the model is that of, once the run is over.
         self.seconds = {"training": 0.0, "waiting": 0.0}
         self._signal, self._non_finite, self._measures = 0, 0, list[tf.Tensor]()
         self._latest: tuple[int, Any] | None = None  # The last validation: its step and its rows.
@@ -86,8 +98,19 @@ class Loop:
             on_stop(self._note),
             tqdm(desc="Training", initial=self.step, total=self.last_step, leave=False, disable=hidden) as bar,
         ):
-            stopped = self._train(bar)
+            try:
+                stopped = self._train(bar)
+            except (DataError, tf.errors.OpError) as error:
+                if not (bad := data_error_in(error)) or not self.alone:
+                    raise
+                self._save()
+                raise BadExample(bad, self.step) from None
             self._save()
+            if self.step < self.last_step and not stopped and self.state["best"]:  # Its patience has run out.
+                self.checkpoints.restore(best=True, model=self.stepper.model.variables)
+                self.weights = "best"
+            else:
+                self.stepper.take_average()
             if self.chief:
                 with whole(self.folder / "model.keras") as partial:
                     self.stepper.model.save(partial)
@@ -96,6 +119,8 @@ class Loop:
 
     def _train(self, bar: Any) -> bool:
         """Returns whether a signal ended it."""
+        if self.state.get("validation_due"):
+            self._validate_in_turn()
         if self.step == self.last_step:
             return False
         options, update, first, begun = self.options, self.stepper.updater(self.step), self.step, time.perf_counter()
@@ -114,14 +139,20 @@ class Loop:
                     continue
                 loss = self._log(begun, warm=step > first + 1)
                 bar.set_postfix_str(f"loss {loss:.4g}", refresh=False)
+                self.state["validation_due"] = validate and "val" in self.module.splits
+                if save or self.state["validation_due"]:  # First, since validating takes long and can fail.
+                    self._save()
                 if draw and self.chief and options.pictures:
                     self._draw(fed)
-                if validate and "val" in self.module.splits:
-                    self.state["scores"].append(self.validate())
-                if save:
-                    self._save()
+                if self.state["validation_due"]:
+                    self._validate_in_turn()
                 begun = time.perf_counter()
         return False
+
+    def _validate_in_turn(self) -> None:
+        with self.stepper.averaged():
+            self.state["scores"].append(self.validate())
+        self.state["validation_due"] = False
 
     def _profile(self, profiler: contextlib.ExitStack) -> None:
         if self.options.profile and self.chief:
@@ -169,13 +200,16 @@ class Loop:
             if self.step >= self.last_step:
                 raise self._diverged("The loss is not finite")
             return
-        arrays = self._snapshot()
+        arrays = snapshot(unaveraged=self.stepper.model.trainable_variables) if self.stepper.averages else {}
+        with self.stepper.averaged():
+            arrays |= self._snapshot()
         if self.chief:
+            self.before_saving()
             self.checkpoints.save(arrays, self.state, self.options.keep_checkpoints)
             self.summaries.flush()
 
     def rows(self, split: str) -> Any:
-        if split != "val":
+        if split != "val" or self.weights == "best":
             return self.stepper.rows(split, self.chief)
         if not self._latest or self._latest[0] != self.step:
             self.validate()

@@ -1,6 +1,8 @@
 """The trainer's settings."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from datamods.settings import Count, Positive, Settings, Whole
 
@@ -9,11 +11,13 @@ class Options(Settings):
     steps: Whole = 1000
     """optimizer updates"""
     epochs: Positive | None = None
-    """passes over the training split; if set, it replaces steps"""
+    """passes over the training split; it replaces steps, unless that is given after it"""
     accumulate: Count = 1
     """batches to each update"""
     clip_norm: Positive | None = None
     """largest global norm of the gradient"""
+    ema: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """decay of a moving average of the weights, such as 0.999; the average is what is validated and saved"""
     eval_every: Count = 500
     """steps between validations, which also draw pictures"""
     log_every: Count = 20
@@ -25,7 +29,7 @@ class Options(Settings):
     monitor: str | None = None
     """the validation metric that picks the best checkpoint; null is the task's own. Only loss is minimised"""
     patience: Count | None = None
-    """stop after this many validations without a new best"""
+    """stop after this many validations without a new best, and keep the best weights"""
     nan_patience: Count = 10
     """stop after this many non-finite losses in a row"""
     pictures: Whole = 4

@@ -1,5 +1,7 @@
 """The compiled training and evaluation steps, for any strategy."""
 
+import contextlib
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -99,6 +101,10 @@ class Stepper(Scorer):
         return loss, [tf.convert_to_tensor(gradient) for gradient in gradients]
 
     def _update(self, batches: list[Batch]) -> tf.Tensor:
+        with tf.control_dependencies(tf.nest.flatten(batches)):  # A batch that cannot be read then changes nothing.
+            return self._update_from(batches)
+
+    def _update_from(self, batches: list[Batch]) -> tf.Tensor:
         loss, gradients = self._gradients(self.finished(batches[0], training=True))
         for batch in batches[1:]:
             with tf.control_dependencies(gradients):  # One batch's activations at a time.
@@ -115,11 +121,39 @@ class Stepper(Scorer):
         self.optimizer.apply(gradients, self.model.trainable_variables)
         return loss
 
+    def _now(self) -> tf.Tensor:
+        """TensorFlow's own clock is the cheaper, but refuses to run once ops must be deterministic."""
+        if not self.options.deterministic:
+            return tf.timestamp()
+        return tf.ensure_shape(tf.numpy_function(lambda: np.float64(time.time()), [], tf.float64), [])
+
+    @property
+    def averages(self) -> bool:
+        """Whether the optimizer holds a moving average of the weights, which it does from the first update on."""
+        optimizer = getattr(self.optimizer, "inner_optimizer", self.optimizer)
+        return bool(getattr(optimizer, "use_ema", False)) and int(optimizer.iterations) > 0
+
+    def take_average(self) -> None:
+        if self.averages:
+            self.optimizer.finalize_variable_values(self.model.trainable_variables)
+
+    @contextlib.contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Gives the model its averaged weights, if there are any, and then its own again."""
+        variables = self.model.trainable_variables if self.averages else []
+        own = [variable.numpy() for variable in variables]
+        self.take_average()
+        try:
+            yield
+        finally:
+            for variable, value in zip(variables, own):
+                variable.assign(value)
+
     def _step(self, batches: Iterator[Any]) -> tuple[tf.Tensor, Any]:
-        with tf.control_dependencies([asked := tf.timestamp()]):
+        with tf.control_dependencies([asked := self._now()]):
             fed = [self._fetch(batches) for _ in range(self.options.accumulate)]
         with tf.control_dependencies(tf.nest.flatten(fed)):
-            waited = tf.timestamp() - asked
+            waited = self._now() - asked
         loss = self.strategy.reduce("SUM", self.strategy.run(self._update, (list(map(self._spread, fed)),)), axis=None)
         return tf.stack([tf.cast(loss, tf.float64), waited]), fed[0][0]
 

@@ -52,7 +52,7 @@ def test_help_does_not_import_tensorflow(command):
         (["train", "data=objects_rom"], "Did you mean objects_room?"),
         (["train", "data=pose", "data.bach_size=2"], "Did you mean data.batch_size?"),
         (["train", "-m", "steps=1,2"], "Did you mean trainer.steps?"),
-        (["check", "data=sr", "data.scale=5"], "data.scale=5: input should be 2, 3, 4 or 8"),
+        (["check", "data=sr", "data.scale=5"], "data.scale=5: input should be 1, 2, 3, 4 or 8"),
         (["check", "data=sr", "data.crop=50"], "Try 52"),
         (["preview", "+data.cache.budgt=1"], "Did you mean budget?"),
         (["train", "precision=fp16"], "precision=fp16 is unknown"),

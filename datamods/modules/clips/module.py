@@ -167,6 +167,11 @@ class Clips(DataModule):
             total += window.reshape(-1, 3 * self.size[1]).sum(axis=0, dtype=np.uint32).reshape(-1, 3).sum(axis=0)
         return total / (len(chosen) * self.frames * self.size[0] * self.size[1])
 
+    @property
+    def input_range(self) -> tuple[float, float]:
+        top = 1 if self.pixels == "rgb" else 255
+        return 0.0 - float(self.subtracted.max()), top - float(self.subtracted.min())
+
     def fitted(self) -> dict[str, Any]:
         return {"classes": self.class_names} | ({"mean": self.subtracted.tolist()} if self.mean == "auto" else {})
 

@@ -120,6 +120,9 @@ class VideoSource(ListedSource):
     def where(self, index: int) -> str:
         return f"{self.file_of(index)}, {segment}" if (segment := self._segment(index)) else self.file_of(index)
 
+    def part_of(self, index: int) -> bytes:
+        return repr(tuple(self._segment(index) or ())).encode()
+
     def contents(self, index: int) -> Sequence[str]:
         return self.frames.get(self.file_of(index), [self.file_of(index)])
 

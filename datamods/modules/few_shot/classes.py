@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from abc import abstractmethod
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,7 +20,7 @@ from datamods.pipeline.listing.hints import Columns, Hints
 from datamods.pipeline.listing.table import SPLITS
 from datamods.pipeline.module import DataModule
 from datamods.pipeline.splits import Split, divided, held_out
-from datamods.pipeline.table import JoinedTable
+from datamods.pipeline.table import JoinedTable, Table
 from datamods.settings import Count, Location, NonNegative
 
 
@@ -39,6 +40,11 @@ class Part:
         order = np.argsort(labels, kind="stable")
         classes, starts = np.unique(labels[order], return_index=True)
         return dict(zip(classes.tolist(), np.split(self.split.index[order], starts[1:])))
+
+
+def _titles(parts: Sequence[Part]) -> list[str]:
+    names = [part.spec.name for part in parts]
+    return [name if names.count(name) == 1 else f"{name}_{number}" for number, name in enumerate(names)]
 
 
 class ClassData(DataModule):
@@ -71,6 +77,26 @@ class ClassData(DataModule):
     def _paths(self) -> list[str]:
         return list(map(self.local, self.path)) if isinstance(self.path, list) else [self.location]
 
+    @functools.cached_property
+    def _wholes(self) -> dict[Table, Part]:
+        """Every data set opened so far."""
+        return {}
+
+    @functools.cached_property
+    def _trained(self) -> list[Part]:
+        """The data sets that have training examples, whatever splits are assigned later."""
+        return self.parts.get("train", [])
+
+    def members(self) -> dict[str, list[Split]]:
+        return {name: [part.split for part in parts] for name, parts in self.parts.items()}
+
+    def assign(self, members: Mapping[str, Sequence[Split]]) -> None:
+        self.__dict__["_trained"] = self._trained
+        parts = {name: [self._wholes[s.table].with_split(s) for s in own if len(s)] for name, own in members.items()}
+        self.__dict__["parts"] = {name: parts[name] for name in SPLITS if parts.get(name)}
+        for stale in ("splits", "labels", "_samplers"):
+            self.__dict__.pop(stale, None)
+
     def _open_parts(self, path: str, limit: int | None = None) -> tuple[Part, dict[str, Split]]:
         """Returns a whole data set, and the splits that it defines."""
         source = self.source(path)
@@ -89,21 +115,23 @@ class ClassData(DataModule):
                 f"{path} has classes in more than one split folder or split, but episodes must be scored on unseen "
                 "classes. Give data.path the examples of one split, or set data.episode=null."
             )
-        return Part(spec, everything, labels), splits
+        self._wholes[everything.table] = whole = Part(spec, everything, labels)
+        return whole, splits
 
-    def _hold_out_classes(self, whole: Part, train: Split) -> tuple[Split, Split]:
+    def hold_out_classes(self, train: Split, share: float, tied: bool = True) -> tuple[Split, Split]:
         """Holds out whole superclasses where there are any, and enough classes for an episode if possible."""
         assert self.episode
+        whole = self._wholes[train.table]
         labels, spec = whole.labels[train.index], whole.spec
         owner = {} if spec.graph else {label: family[0] for family in spec.families for label in family}
         classes, fewest = np.unique(labels), self.episode.ways or self.episode.min_ways
         groups = np.array([name_hash(spec.names[owner.get(label, label)]) for label in classes.tolist()])
         classes_of = np.searchsorted(classes, labels)
-        groups[classes_of] = merged(groups[classes_of], stated_ties(train, self.group))
-        fraction, step = self.val_fraction, 1 / len(set(groups))
+        groups[classes_of] = merged(groups[classes_of], stated_ties(train, self.group) if tied else [])
+        fraction, step = share, 1 / len(set(groups))
         while (held := held_out(groups, None, fraction)).sum() < fewest and 0 < fraction < 1:
             fraction += step
-        if self.val_fraction and min(held.sum(), (~held).sum()) < fewest:
+        if share and min(held.sum(), (~held).sum()) < fewest:
             raise DataError(
                 f"{train.table.source.path}: {len(classes)} classes cannot be split into two sets of {fewest}, "
                 "for training and validation. Lower data.episode.ways, or set data.val_path or data.val_fraction=0."
@@ -138,9 +166,9 @@ class ClassData(DataModule):
                 self.split_notes.append("the data's splits share no class, so plain batches use its training classes")
             if "train" in splits:
                 splits["train"] = self.kept_apart(splits, {name: part.split for name, part in given.items()})
-                if "val" not in splits | given and not (self.episode and "test" in splits):
+                if self.divides and "val" not in splits | given and not (self.episode and "test" in splits):
                     train = splits["train"]
-                    held = self._hold_out_classes(whole, train) if self.episode else self.hold_out(train)
+                    held = self.hold_out_classes(train, self.val_fraction) if self.episode else self.hold_out(train)
                     splits["train"], splits["val"] = held
             for name in (name for name, split in splits.items() if name not in given and len(split)):
                 parts.setdefault(name, []).append(whole.with_split(splits[name]))
@@ -176,13 +204,12 @@ class ClassData(DataModule):
         return splits
 
     def dataset_names(self, split: str) -> list[str]:
-        names = [part.spec.name for part in self.parts[split]]
-        return [name if names.count(name) == 1 else f"{name}_{number}" for number, name in enumerate(names)]
+        return _titles(self.parts[split])
 
     @functools.cached_property
     def _train_classes(self) -> list[list[str]]:
         """For each training data set, the names of the classes that plain batches number."""
-        specs = [part.spec for part in self.parts.get("train", ())]
+        specs = [part.spec for part in self._trained]
         return [
             [name for at, name in enumerate(spec.names) if not spec.splits or spec.splits[at] == 0] for spec in specs
         ]
@@ -191,8 +218,9 @@ class ClassData(DataModule):
     def class_names(self) -> list[str]:
         if self.classes or len(self._train_classes) == 1:
             return self.classes or self._train_classes[0]
-        titles = self.dataset_names("train") if self._train_classes else []
-        return [f"{title}/{name}" for title, names in zip(titles, self._train_classes) for name in names]
+        return [
+            f"{title}/{name}" for title, names in zip(_titles(self._trained), self._train_classes) for name in names
+        ]
 
     def class_counts(self, split: str) -> dict[str, int]:
         parts = self.parts[split]
@@ -207,7 +235,7 @@ class ClassData(DataModule):
     @functools.cached_property
     def labels(self) -> dict[Split, np.ndarray]:
         """For each split, the class of every example of its table: in episodes, the id within its own data set."""
-        tables = [part.split.table for part in self.parts.get("train", ())]
+        tables = [part.split.table for part in self._trained]
         starts = np.cumsum([0, *map(len, self._train_classes)])
 
         def numbered(part: Part) -> np.ndarray:

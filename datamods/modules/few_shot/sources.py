@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -94,10 +94,7 @@ class EmbeddingRecordSource(_Records):
 
     def decode_block(self, indices: Sequence[int]) -> list[Outcome]:
         """Reads each run of neighbouring records in one go."""
-        index = np.asarray(indices)
-        origins = self.catalog["origin"][index]
-        runs = np.split(index, np.flatnonzero((np.diff(index) != 1) | (np.diff(origins) != 0)) + 1)
-        one_by_one = super().decode_block
+        runs, one_by_one = self.runs(np.asarray(indices)), super().decode_block
         return [outcome for run in runs for outcome in self._sliced(run) or one_by_one(run.tolist())]
 
     def _sliced(self, run: np.ndarray) -> list[Outcome] | None:
@@ -136,6 +133,7 @@ class ArraySource(ListedSource):
         self._starts, files = np.cumsum([0, *counts]), list(dict.fromkeys(shard.file for shard in self.shards))
         origins = np.repeat([files.index(shard.file) for shard in self.shards], counts)
         super().__init__(scan.path, listing, [*files, *others], origins, **hints.cache_key())
+        self.files_of_rows = len(files)
         self._values = functools.lru_cache(128)(lambda shard: arrays.read_embeddings(shard.file, shard.key))
 
     def list_examples(self) -> Catalog:
@@ -148,6 +146,15 @@ class ArraySource(ListedSource):
     def where(self, index: int) -> str:
         shard, row = self._place(index)
         return f"{shard}, row {row}"
+
+    def rows(self, index: np.ndarray) -> Iterator[bytes]:
+        """As float32, so that a row is the same example in any file and of any type."""
+        numbers = self._starts.searchsorted(index, "right") - 1
+        for run in np.split(np.arange(len(index)), np.flatnonzero(np.diff(numbers)) + 1):
+            values = self._values(self.shards[numbers[run[0]]])[index[run] - self._starts[numbers[run[0]]]]
+            with np.errstate(over="ignore"):
+                rows = values.astype("<f4")
+            yield from (row.tobytes() for row in rows)
 
     def decode_block(self, indices: Sequence[int]) -> list[Outcome]:
         """Converts neighbouring rows in one go, if all are sound."""

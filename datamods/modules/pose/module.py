@@ -154,7 +154,7 @@ class Pose(DataModule):
     def _heads(self) -> dict[Any, np.ndarray]:
         if not self.head_boxes:
             return {}
-        table = (self.split("val") if self.val_path else next(iter(self.splits.values()))).table
+        table = self.tables[bool(self.val_path)]  # They are opened in the order of path, val_path and test_path.
         sizes, people = read_head_sizes(absolute(self.head_boxes)), len(table.catalog["origin"])
         if len(sizes) != people:
             raise ConfigError(

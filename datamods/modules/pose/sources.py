@@ -134,6 +134,10 @@ class AnnotationSource(ListedSource):
         last = part.people.entries[entry].rpartition(".txt, ")[2]  # YOLO's entries start with their file of labels.
         return f"{photo}, {last}" if self._people_in[photo] > 1 else photo
 
+    def part_of(self, index: int) -> bytes:
+        part, entry = self.place(index)
+        return b"" if entry in part.people.faults else part.people[entry].points.astype("<f8").tobytes()
+
     def list_examples(self) -> Catalog:
         """A photo's group is its name as the annotations give it."""
         written = {photo: name for part in self.parts for name, photo in part.photos.items()}

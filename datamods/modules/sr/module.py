@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
@@ -24,8 +23,6 @@ from datamods.pipeline.splits import Split, divided
 from datamods.pipeline.table import Examples
 from datamods.settings import Count, Location, Side, ValueRange
 
-log = logging.getLogger(__name__)
-
 
 class SuperResolution(DataModule):
     """Gives `low` [crop / scale, crop / scale, 3] and `high` [crop, crop, 3]; in evaluation, whole images."""
@@ -40,7 +37,7 @@ class SuperResolution(DataModule):
     low_path: Location | None = None
     """ready-made inputs for path, paired by name; null makes them by bicubic reduction"""
     val_low_path: Location | None = None
-    """the same for val_path"""
+    """the same for val_path; with low_path set, only bicubic asks for reduction"""
     test_low_path: Location | None = None
     """the same for test_path"""
     own_names: bool = False
@@ -61,9 +58,9 @@ class SuperResolution(DataModule):
             nearest = -(-self.crop // self.scale) * self.scale
             raise ConfigError(f"data.crop={self.crop} should be a multiple of data.scale={self.scale}. Try {nearest}.")
         for low, high in (("low_path", "path"), ("val_low_path", "val_path"), ("test_low_path", "test_path")):
-            if getattr(self, low) and not getattr(self, high):
+            if getattr(self, low) not in (None, "bicubic") and not getattr(self, high):
                 raise ConfigError(f"data.{low} needs data.{high}: the sharp images that it pairs with.")
-        if self.low_path:
+        if self.low_path not in (None, "bicubic"):
             self._refuse_resampling()
 
     def _refuse_resampling(self) -> None:
@@ -77,7 +74,7 @@ class SuperResolution(DataModule):
     @functools.cached_property
     def paired(self) -> bool:
         """Whether the inputs of `path` are ready-made."""
-        source = next(iter(self.splits.values())).table.source
+        source = self.members() and self.tables[0].source
         if paired := isinstance(source, ImagePairSource) and bool(source.lows):
             self._refuse_resampling()
         return paired
@@ -85,14 +82,20 @@ class SuperResolution(DataModule):
     def hints(self, path: str) -> Hints:
         return dataclasses.replace(super().hints(path), own_names=self.own_names)
 
-    def source(self, path: str, low_path: str | None = None) -> ImagePairSource:
-        low_path = low_path or (self.low_path if path == self.location else None)
-        return ImagePairSource(path, low_path and self.local(low_path), self.scale, self.hints(path))
+    def _inputs(self, low_path: str | None) -> str | None:
+        return self.local(low_path) if low_path and low_path != "bicubic" else None
+
+    def source(self, path: str) -> ImagePairSource:
+        return ImagePairSource(path, self._inputs(self.low_path), self.scale, self.hints(path))
 
     def open_evaluation(self, name: str, path: str) -> Split:
-        source = self.source(path, getattr(self, f"{name}_low_path"))
-        if self.low_path and not source.lows:
-            log.warning("data.%s_low_path is not set, so its inputs are made by bicubic reduction.", name)
+        low_path = getattr(self, f"{name}_low_path")
+        source = ImagePairSource(path, self._inputs(low_path), self.scale, self.hints(path))
+        if getattr(self.tables[0].source, "lows", None) and not source.lows and low_path != "bicubic":
+            raise ConfigError(
+                f"The training inputs are ready-made, and those of data.{name}_path are not. Give them as "
+                f"data.{name}_low_path, or ask for bicubic ones with data.{name}_low_path=bicubic."
+            )
         return chosen_for(name, path, divided(self.open(source)))
 
     def write_demo(self, path: Path) -> None:

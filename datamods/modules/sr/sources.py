@@ -41,6 +41,9 @@ class ImagePairSource(ListedSource):
             path, listing, files, low_path=low_path, scale=scale if self.lows else None, **hints.cache_key()
         )
 
+    def also_reads(self, index: int) -> list[str]:
+        return list(filter(None, self.lows[index : index + 1]))
+
     def decode(self, index: int) -> Example:
         high = read_image(self.highs[index], keep_grey=True)
         example = {"high": _rgb(high), "grey": np.array(high.shape[-1] == 1)}
