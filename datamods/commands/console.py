@@ -19,7 +19,7 @@ from datamods.errors import DatamodsError, wrapped_in
 
 log = logging.getLogger("datamods")
 
-_FULL_DISK = re.compile(r"(?:(/[^\n;]*); )?(No space left on device|Disk quota exceeded|File too large)")
+_FULL_DISK = re.compile(r"(?:(?<= )(/(?!job:)[^\n;]*); )?(No space left on device|Disk quota exceeded|File too large)")
 _FREE_SPACE = "Free some space. What was saved before is whole, and a run carries on from it with resume=RUN."
 _LOST_WORKER = ("UnavailableError", "AbortedError", "DeadlineExceededError", "CancelledError")
 
@@ -30,7 +30,8 @@ class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         with contextlib.suppress(BrokenPipeError):
             stream = sys.stderr if record.levelno >= logging.ERROR else sys.stdout
-            tqdm.write(record.getMessage().encode(stream.encoding, "backslashreplace").decode(stream.encoding), stream)
+            encoding = stream.encoding or "utf-8"
+            tqdm.write(record.getMessage().encode(encoding, "backslashreplace").decode(encoding), stream)
             stream.flush()
 
 
@@ -102,12 +103,12 @@ def explain(error: BaseException) -> str | None:
         return str(error)
     if isinstance(error, OSError) and error.strerror:
         fix = _FREE_SPACE if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Check the path and its permissions."
-        return f"{error.filename or 'A file'}: {error.strerror}. {fix}"
+        return f"{error.filename or 'Writing failed'}: {error.strerror}. {fix}"
     if type(error).__module__.startswith("tensorflow"):
         if ours := wrapped_in(error):
             return ours
         if full := _FULL_DISK.search(str(error)):
-            return f"{full[1] or 'A file'}: {full[2]}. {_FREE_SPACE}"
+            return f"{full[1] or 'Writing failed'}: {full[2]}. {_FREE_SPACE}"
         if type(error).__name__ in _LOST_WORKER or "Collective ops is aborted" in str(error):
             return "Another worker has stopped or cannot be reached. Start all workers again with resume=<run folder>."
     return None

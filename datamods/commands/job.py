@@ -190,7 +190,7 @@ def _train(config: Config, folder: Path, record: dict[str, Any], saved: dict[str
             Ledger.of(module).save(folder)
             if not all(table.cached for table in module.tables):  # It learns hashes as it reads.
                 loop.before_saving = lambda: Ledger.of(module).save(folder)
-            fitted = saved["fitted"] if saved else module.fitted()
+            fitted = module.fitted()
             runs.write_json(folder / runs.RUN, record | {"started": True, "precision": precision, "fitted": fitted})
             (folder / runs.RESULT).unlink(missing_ok=True)
             summaries.note("run", f"{about}\n\n{json.dumps(config, indent=2, ensure_ascii=False)}")

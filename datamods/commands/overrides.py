@@ -10,7 +10,7 @@ from hydra.errors import HydraException
 
 from datamods.formats.files import absolute, is_url
 
-_PATH_KEY = re.compile(r"resume|.*[._](path|dir)|data\.(head_boxes|extra\..*)")
+_PATH_KEY = re.compile(r"resume|(?!data\.columns\.).*[._](path|dir)|data\.(head_boxes|extra\..*)")
 _MAYBE_PATH_KEY = re.compile(r"data\.(mean|skeleton)")
 
 

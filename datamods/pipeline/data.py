@@ -4,7 +4,7 @@ import functools
 import logging
 import re
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -194,7 +194,14 @@ class Data(Settings):
                 train = train.where(~shared)
         return train
 
+    def idle_settings(self) -> Iterator[str]:
+        """Yields each setting that has a value and, with this data and the other settings, no effect; and why."""
+        if (folder := self.hints(self.tables[0].source.path).media_dir) and "media_dir" not in self._used_hints:
+            yield f"{folder} is given as the folder that a list's paths start from, but the data has no list"
+
     def refuse_unused_settings(self) -> None:
+        for cause in self.idle_settings() if self.divides else ():
+            raise ConfigError(f"{cause}. Unset it.")
         for setting in self.hints(self.tables[0].source.path).stated():
             if setting not in self._used_hints:
                 raise ConfigError(f"{setting} matches nothing in the data. Correct it, or unset it.")

@@ -55,12 +55,15 @@ def has_gpu() -> bool:
 
 
 def set_precision(precision: str) -> str:
-    """Sets Keras' policy and returns its name. `auto` is bfloat16 on GPUs that have it, float16 on older ones."""
+    """Starts Keras afresh with a policy, and returns its name. `auto` is bfloat16 on GPUs that have it, else float16."""
     if precision not in PRECISIONS:
         raise ConfigError(f"precision={precision} is unknown. {suggest(str(precision), PRECISIONS)}")
     if precision == "auto":
         details = [tf.config.experimental.get_device_details(gpu) for gpu in tf.config.get_visible_devices("GPU")]
         modern = all(gpu.get("compute_capability", (0,)) >= (8,) for gpu in details)
         precision = "float32" if not details else "mixed_bfloat16" if modern else "mixed_float16"
+    # TensorFlow adds up a layer's gradients in the order of their names, and Keras numbers those through the whole
+    # process. Starting afresh keeps earlier models from changing the rounding. It also resets the policy.
+    keras.utils.clear_session(free_memory=False)
     keras.mixed_precision.set_global_policy(precision)
     return precision

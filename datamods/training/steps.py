@@ -131,7 +131,7 @@ class Stepper(Scorer):
     def averages(self) -> bool:
         """Whether the optimizer holds a moving average of the weights, which it does from the first update on."""
         optimizer = getattr(self.optimizer, "inner_optimizer", self.optimizer)
-        return bool(getattr(optimizer, "use_ema", False)) and int(optimizer.iterations) > 0
+        return bool(getattr(optimizer, "use_ema", False)) and int(optimizer.iterations.numpy()) > 0
 
     def take_average(self) -> None:
         if self.averages:

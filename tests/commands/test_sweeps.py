@@ -53,6 +53,18 @@ def test_an_interrupted_sweep_goes_on_without_redoing_finished_jobs():
     assert [(row["status"], row["step"]) for row in table("my sweep")] == [("done", "5"), ("done", "3000")]
 
 
+def test_added_values_run_only_the_new_jobs_and_changed_data_stops_them_all():
+    train("-m", *QUICK, "optimizer.learning_rate=0.1,0.01", "hydra.sweep.dir=sweep")
+    before, logs = table("sweep"), [Path(f"sweep/{job}/train.log").read_text() for job in range(2)]
+    train("resume=sweep", "optimizer.learning_rate=0.5,0.01")
+    assert table("sweep")[:2] == before and [row["optimizer.learning_rate"] for row in table("sweep")[2:]] == ["0.5"]
+    assert [Path(f"sweep/{job}/train.log").read_text() for job in range(2)] == logs
+    before = table("sweep")
+    vectors(size=9)
+    assert "data has changed" in train("resume=sweep", "seed=0,1", code=1).err
+    assert table("sweep") == before
+
+
 @pytest.mark.parametrize(
     "launch",
     [

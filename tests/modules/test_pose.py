@@ -212,7 +212,9 @@ def test_maps_that_are_not_one_gaussian_are_warped_as_maps():
     module = datamods.Pose(
         path=records(gaussians([(1, 1)] * 3, 32), two), heatmap_size=32, val_fraction=0, skeleton=skeleton
     )
-    assert everything(module)["visible"][1].tolist() == [False, True, False]
+    assert everything(module)["visible"][1].tolist() == [False, True, False] and "flip" not in module.ops()
+    with pytest.raises(datamods.ConfigError, match="directions, which would not turn"):
+        module.train_dataset()
     (batch,) = take(module.replace(augment={"flip": datamods.augment.Flip(p=1)}).train_dataset())
     np.testing.assert_allclose(batch["heatmaps"][batch["index"] == 1][0], two[:, ::-1][..., [1, 0, 2, 3]], atol=1e-6)
     (batch,) = take(module.replace(augment={"zoom": datamods.augment.Zoom(scale=0.4)}).train_dataset())

@@ -1,12 +1,12 @@
 import os
-import shutil
 import signal
 import subprocess
 from pathlib import Path
 
+import keras
 import pytest
 
-from tests.support import PROBE, ROOT, TRAIN, assert_same_weights, result, small, train, vectors, wait_for
+from tests.support import PROBE, TRAIN, assert_same_weights, result, small, train, vectors, wait_for
 
 
 def test_17_and_23_steps_in_a_new_process_equal_40_straight(cli, monkeypatch):
@@ -26,6 +26,17 @@ def test_17_and_23_steps_in_a_new_process_equal_40_straight(cli, monkeypatch):
         train("resume=../in parts, é", "trainer.steps=40")
     assert_same_weights("straight", "in parts, é")
     assert result("straight")["metrics"] == result("in parts, é")["metrics"] and not os.listdir("elsewhere")
+
+
+def test_layers_that_the_process_made_before_do_not_change_the_weights(cli):
+    """Two of the pose network's summed gradients would then come from conv2d_97 and conv2d_103, which sort wrongly."""
+    settings = ["data=pose", *small("pose"), "model.width=8", "trainer.steps=12", "trainer.pictures=0"]
+    for earlier in (0, 95):
+        keras.utils.clear_session()
+        for _ in range(earlier):
+            keras.layers.Conv2D(1, 1)
+        cli("train", *settings, f"hydra.run.dir=after{earlier}")
+    assert_same_weights("after0", "after95")
 
 
 def test_resume_refuses_another_experiment_and_a_new_run_never_overwrites(cli):
@@ -65,10 +76,3 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(cli):
     cli("train", *PROBE, "trainer.steps=4", "trainer.checkpoint_every=2", "hydra.run.dir=run")
     os.truncate(max(Path("run/checkpoints").glob("step-*")), 100)
     assert "Resuming at step 2 " in cli("train", "resume=run").out
-
-
-def test_a_run_folder_of_format_1_still_opens(cli):
-    shutil.copytree(ROOT / "tests/stored/format-1/demo/run", "run")
-    cli("eval", "run", "--out", "scored")
-    assert result("scored")["metrics"] == pytest.approx(result("run")["metrics"])
-    assert "Resuming at step 5 " in cli("train", "resume=run", "trainer.steps=6").out

@@ -6,6 +6,7 @@ import sys
 import time
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -52,7 +53,7 @@ def test_every_datamodule_trains_with_augmentation_on_either_side_and_its_model_
 def test_a_quiet_console_a_full_run_folder_and_a_plain_word_on_demo_data():
     outcome = train("data=embeddings", "trainer.steps=21", "data.episode.count=4", env={"TF_CPP_MIN_LOG_LEVEL": "3"})
     command = shlex.split(outcome.out.splitlines()[-1])
-    assert outcome.err == "" and len(outcome.out.splitlines()) < 12 and command[:2] == ["tensorboard", "--logdir"]
+    assert outcome.err == "" and len(outcome.out.splitlines()) < 13 and command[:2] == ["tensorboard", "--logdir"]
     folder = Path(command[2])
     assert folder.is_relative_to(Path("outputs").absolute())
     assert {"train.log", "tensorboard", "checkpoints", "model.keras", "result.json"} < set(os.listdir(folder))
@@ -120,7 +121,12 @@ def test_epochs_early_stopping_and_the_best_checkpoint(cli):
     assert outcome["stopped_early"] and outcome["step"] == outcome["best"]["step"] + 30
     assert outcome["best"]["value"] == pytest.approx(min(events("run", "val/loss")))
     cli("eval", "run", "--checkpoint", "best", "--out", "best")
-    assert result("best")["metrics"]["loss"] == outcome["best"]["value"] < outcome["metrics"]["loss"]
+    cli("eval", "run", "--checkpoint", "last", "--out", "last")
+    cli("eval", "run", "--out", "final")
+    assert result("best")["metrics"]["loss"] == outcome["best"]["value"] < result("last")["metrics"]["loss"]
+    assert outcome["metrics"] == result("final")["metrics"] == result("best")["metrics"]
+    kernel = keras.models.load_model("run/model.keras").get_weights()[0]
+    np.testing.assert_array_equal(kernel, np.load("run/checkpoints/best.npz")["model/0"])
 
 
 def test_the_schedule_has_its_own_length():

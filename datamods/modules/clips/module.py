@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -81,6 +82,11 @@ class Clips(DataModule):
         short = 0 if self.squash else self.short_side or round(min(self.size) * 8 / 7)
         cover = (max(short, self.size[0]), max(short, self.size[1]))
         return clip_source(path, self.hints(path), self.record_shape, cover=cover, squash=self.squash)
+
+    def idle_settings(self) -> Iterator[str]:
+        yield from super().idle_settings()
+        if self.squash and self.short_side:
+            yield "data.short_side does nothing with data.squash=true, which resizes straight to data.size"
 
     def hold_out(self, split: Split) -> tuple[Split, Split]:
         if self.knows_videos(split):

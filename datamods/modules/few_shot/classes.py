@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -86,6 +86,11 @@ class ClassData(DataModule):
     def _trained(self) -> list[Part]:
         """The data sets that have training examples, whatever splits are assigned later."""
         return self.parts.get("train", [])
+
+    def idle_settings(self) -> Iterator[str]:
+        yield from super().idle_settings()
+        if self.weights is not None and not self.episode:
+            yield "data.weights is for episodes, and plain batches take every example once an epoch"
 
     def members(self) -> dict[str, list[Split]]:
         return {name: [part.split for part in parts] for name, parts in self.parts.items()}

@@ -148,6 +148,7 @@ def list_people(
     scan: Scan, files: Sequence[str], cache: Cache, choice: Choice, hints: Hints
 ) -> tuple[Listing, list[Part]]:
     """Returns a row for each entry of each file. A row's file is its photo, or the annotations if it names none."""
+    hints.used.add("media_dir")
     finder = Finder(kinds.is_image, "image_dir")
     parts = [_part(file, cache, choice, hints, finder) for file in files]
     if choice.category is not None and not all(part.people.coco for part in parts):

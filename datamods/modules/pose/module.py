@@ -134,9 +134,9 @@ class Pose(DataModule):
         asked, ops = super().ops(), {}
         for name, op in (self.augment or {}).items():
             if isinstance(op, aug.FlipIfPaired) and op.p is None:
-                if known:
+                if known and not self._has_directions:
                     ops[name] = op.replace(p=0.5)
-                else:
+                elif not known:
                     log.warning("Which joints are left and right is unknown, so %s is off. Set data.skeleton.", name)
             elif name in asked:
                 ops[name] = op = asked[name]
@@ -167,11 +167,28 @@ class Pose(DataModule):
         examples = super().read(split, picks)
         if split.table in self._heads:
             examples["head_size"] = self._heads[split.table][picks.index]
-        unwanted = ("needs_maps", *(SCORING if picks.draws else ()))
+        unwanted = ("needs_maps", "signed", *(SCORING if picks.draws else ()))
         examples = {name: value for name, value in examples.items() if name not in unwanted}
         return examples | ({"original": examples["image"]} if self.original else {})
 
+    @functools.cached_property
+    def _has_directions(self) -> bool:
+        """Whether the maps hold a limb field, whose vectors would have to turn with the picture."""
+        table = next(iter(self.splits.values())).table
+        return getattr(table.source, "dense", False) and bool(table.column("signed", table.index).any())
+
+    def _refuse_turning(self) -> None:
+        probe = Draws(np.arange(256, dtype=np.uint64))
+        for name, op in self.ops().items():
+            if isinstance(op, GeometricOp) and op.matrix(probe, self.frame)[:, 0, 1].any():
+                raise ConfigError(
+                    f"data.augment.{name} turns the picture, but the maps hold directions, which would not turn with "
+                    f"it. Set data.augment.{name}.p=0."
+                )
+
     def canvas(self, training: bool) -> Canvas:
+        if training and self.divides and self._has_directions:
+            self._refuse_turning()
         mirror = self.layout.mirror
         fields = {
             "image": Field("image"),

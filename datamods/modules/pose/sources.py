@@ -50,7 +50,10 @@ def _example(person: Person, image: np.ndarray, scale: np.ndarray, origin: np.nd
 
 
 class PoseRecordSource(RecordSource):
-    """With `dense` it keeps the maps; without, `needs_maps` marks the records that joints cannot stand for."""
+    """With `dense` it keeps the maps; without, `needs_maps` marks the records that joints cannot stand for.
+
+    `signed` marks dense maps with negative values, as the directions of a limb field have.
+    """
 
     ragged = frozenset({"image", "maps"})
     skeleton: Skeleton | None = None
@@ -83,7 +86,8 @@ class PoseRecordSource(RecordSource):
         if not self.dense:
             return example | {"needs_maps": np.array(not complete)}
         # Turning the background over lets padding, which is 0 in every map, mean background.
-        return example | {"maps": resize(np.dstack([maps[..., :-1], 1 - maps[..., -1]]), stored)}
+        turned = resize(np.dstack([maps[..., :-1], 1 - maps[..., -1]]), stored)
+        return example | {"maps": turned, "signed": np.array(maps[..., :-1].min() < -0.02)}
 
 
 class AnnotationSource(ListedSource):

@@ -74,7 +74,7 @@ class SuperResolution(DataModule):
     @functools.cached_property
     def paired(self) -> bool:
         """Whether the inputs of `path` are ready-made."""
-        source = self.members() and self.tables[0].source
+        source = next(iter(self.splits.values())).table.source
         if paired := isinstance(source, ImagePairSource) and bool(source.lows):
             self._refuse_resampling()
         return paired

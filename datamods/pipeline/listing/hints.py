@@ -45,7 +45,7 @@ class Hints:
         own_names: Whether folders that share file names hold unrelated examples.
         evaluation: Whether the path was given as evaluation data, so that a list is taken whole.
         held_out_elsewhere: Whether the user has given any evaluation data.
-        used: The settings, as in `stated`, that have found something to apply to.
+        used: The settings, as in `stated` or `media_dir`, that have found something to apply to.
     """
 
     columns: Columns = dataclasses.field(default_factory=Columns)

@@ -41,6 +41,7 @@ class ListFile:
 
     def __init__(self, path: str, hints: Hints, finder: Finder) -> None:
         self.path, self.hints, self.finder = path, hints, finder
+        hints.used.add("media_dir")
         self.roots = finder.roots(path, hints.media_dir)
         self.sheet = read_sheet(path, hints, lambda cells: any(self._exists(cell, cells) for cell in cells[:32]))
         self.roles = roles = Roles(self.sheet, hints)

@@ -1,0 +1,70 @@
+"""Runs that release 0.1.0 wrote open, are scored, and carry on as that release would have."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from datamods.commands.ledger import Ledger
+from tests.support import ROOT, photos, result
+
+SOUND = ["objects_room", "sr", "clips", "clips_records", "pose", "few_shot", "embeddings"]
+
+
+def unpacked(name):
+    """Copies a stored run and its data here, and returns what the release gave."""
+    shutil.copytree(ROOT / "tests/stored/format-1" / name, ".", dirs_exist_ok=True)
+    record = Path("run/run.json")
+    record.write_text(record.read_text().replace(f"/format-1/{name}", str(Path.cwd())))
+    return json.loads(Path("expected.json").read_text()) if name != "demo" else {}
+
+
+def assert_scores_as_it_did(cli, *more):
+    cli("eval", "run", "--out", "scored", *more)
+    assert result("scored")["metrics"] == pytest.approx(result("run")["metrics"], rel=1e-4)
+
+
+@pytest.mark.parametrize("name", SOUND)
+def test_a_run_is_scored_and_resumed_on_the_splits_that_it_had(cli, name):
+    expected = unpacked(name)
+    assert_scores_as_it_did(cli)
+    assert "Resuming at step 3 " in cli("train", "resume=run", "trainer.steps=4").out
+    cli("train", "resume=run", "trainer.steps=5")
+    assert result("run")["metrics"] == pytest.approx(expected["metrics_at_step_5"], rel=1e-4)
+    ledger = Ledger.load(Path("run"))
+    found = {split: np.flatnonzero(ledger.entries[0].splits == at).tolist() for at, split in enumerate(ledger.names)}
+    assert found == expected["splits"] and json.loads(Path("run/run.json").read_text())["format"] == 2
+
+
+def test_a_run_on_demo_data(cli):
+    unpacked("demo")
+    assert_scores_as_it_did(cli)
+    assert "Resuming at step 5 " in cli("train", "resume=run", "trainer.steps=6").out
+
+
+def test_a_run_whose_data_has_moved_is_scored_and_exported(cli):
+    unpacked("few_shot")
+    shutil.move("data", "moved")
+    assert_scores_as_it_did(cli, "data.path=moved")
+    assert "Wrote 15 embeddings" in cli("export", "run", "data.path=moved", "--out", "vectors").out
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"), [("sr_test_folder", "which the data marks as test"), ("pose_unpaired_paws", "wrong side")]
+)
+def test_a_run_that_misread_its_data_is_scored_but_not_trained_further(cli, name, reason):
+    unpacked(name)
+    before = {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
+    assert reason in cli("train", "resume=run", "trainer.steps=5", code=1).err
+    assert before == {path: path.read_bytes() for path in before}
+    assert_scores_as_it_did(cli)
+
+
+def test_a_run_whose_data_has_changed_still_scores_other_data(cli):
+    unpacked("sr")
+    Path("data/2026/0.png").unlink()
+    assert "cannot be rebuilt" in cli("train", "resume=run", code=1).err
+    assert "cannot be rebuilt" in cli("eval", "run", code=1).err
+    assert "on 6 examples" in cli("eval", "run", f"data.path={photos()}").out
