@@ -55,7 +55,7 @@ def has_gpu() -> bool:
 
 
 def set_precision(precision: str) -> str:
-    """Starts Keras afresh with a policy, and returns its name. `auto` is bfloat16 on GPUs that have it, else float16."""
+    """Starts Keras afresh with a policy, and returns its name. On a GPU `auto` is bfloat16, or else float16."""
     if precision not in PRECISIONS:
         raise ConfigError(f"precision={precision} is unknown. {suggest(str(precision), PRECISIONS)}")
     if precision == "auto":
