@@ -58,8 +58,12 @@ class Skeleton(Settings):
 
     @property
     def sides(self) -> list[str]:
-        """`left`, `right` or `` for each joint."""
-        return [next((word for word in words(name) if word in _SIDES), "") for name in self.names]
+        """`left`, `right` or `` for each joint, as far as the names say."""
+        sides = [next((word for word in words(name) if word in _SIDES), "") for name in self.names]
+        for pair in _pairs(self.names)[0]:
+            left, right = sorted(pair, key=lambda joint: words(self.names[joint]))  # They differ in an l and an r.
+            sides[left], sides[right] = "left", "right"
+        return sides
 
 
 def shipped() -> list[str]:

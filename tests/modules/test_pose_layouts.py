@@ -9,7 +9,7 @@ import pytest
 
 import datamods
 from datamods import ConfigError, DataError
-from datamods.formats.skeletons import load_skeleton, skeleton_from_names
+from datamods.formats.skeletons import Skeleton, load_skeleton, skeleton_from_names
 from datamods.tasks import PoseEstimation
 from tests.listing.support import make, names, told, write
 from tests.support import everything, people, pixels, save, take
@@ -189,3 +189,8 @@ def test_entries_that_say_they_are_held_out(key, values):
 
     found = names(pose(people(count=2, change=change)))
     assert found["val"] == ["people/1.png, annotation 102", "people/1.png, annotation 103"] and len(found["train"]) == 2
+
+
+def test_a_joint_is_drawn_on_the_side_that_its_name_gives():
+    names = ["RF_paw", "LF_paw", "lwrist", "rwrist", "Right Ear", "lip", "root", "3"]
+    assert Skeleton(names=names).sides == ["right", "left", "left", "right", "right", "", "", ""]

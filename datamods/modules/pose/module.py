@@ -221,4 +221,4 @@ class Pose(DataModule):
         return pictures.beside(figure, pictures.with_heat(image, np.abs(example["heatmaps"][..., :-1]).max(axis=-1)))
 
     def caption(self, example: Batch) -> str:
-        return f"{super().caption(example)}   left is green, right is red"
+        return super().caption(example) + "   left is green, right is red" * any(self.layout.sides)
