@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+SKIP_ADVICE = "To go on without bad examples, set data.skip_bad=true."
+
 
 class DatamodsError(Exception):
     """A fault in the user's files, settings or machine. The message names the cause and the fix."""

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from datamods.commands import format_1, runs
 from datamods.commands.config import SAVED, Config, build, compose, from_saved
@@ -103,10 +103,16 @@ def _own(module: DataModule, ledger: Ledger, split: str) -> tuple[list[Split], i
     return ledger.found_in([Split(table, table.index) for table in tables], split)
 
 
-def _chosen(flags: argparse.Namespace, module: DataModule, ledger: Ledger | None) -> tuple[str, list[Split], bool]:
-    """Returns the name to report, the examples to score, and whether they may include ones that were trained on."""
+class _Choice(NamedTuple):
+    name: str
+    parts: list[Split]
+    as_asked: bool = False  # They may include examples that were trained on.
+    own: bool = False  # They are the run's own, as opposed to other data.
+
+
+def _chosen(flags: argparse.Namespace, module: DataModule, ledger: Ledger | None) -> _Choice:
     keys, members = set(map(key_of, flags.overrides)), module.members()
-    name = flags.split or ("test" if "data.test_path" in keys else "val")
+    name = flags.split or ("test" if "data.test_path" in keys and module.test_path else "val")
     other_data = "data.path" in keys
     if not other_data and (
         dividing := [key for key in keys if key.split(".")[:2][-1] in _DIVIDING and key[:5] == "data."]
@@ -114,15 +120,15 @@ def _chosen(flags: argparse.Namespace, module: DataModule, ledger: Ledger | None
         raise ConfigError(f"{dividing[0]} cannot apply: a run is scored on its own splits. Drop it, or give data.path.")
     if name == "all":
         given = module.evaluation_paths().values()
-        return name, [Split(table, table.index) for table in module.tables if table.source.path not in given], True
-    if keys & {f"data.{name}_path", f"data.extra.{name}"}:
-        return name, members.get(name, []), False
+        return _Choice(name, [Split(one, one.index) for one in module.tables if one.source.path not in given], True)
+    if keys & {f"data.{name}_path", f"data.extra.{name}"} and name in members:
+        return _Choice(name, members[name])
     if ledger and name in ledger.names:
         parts, gone = _own(module, ledger, name)
         if not gone or (module.skip_bad and any(map(len, parts)) and (flags.split or not other_data)):
             if gone:
                 log.info("%d of the run's %s examples are gone or have changed, and are left out.", gone, name)
-            return name, parts, name == "train"
+            return _Choice(name, parts, name == "train", own=True)
         if not other_data or (flags.split and name not in members.keys() - {"train"}):
             raise DataError(
                 f"{gone:,} of the run's {len(ledger.hashes_in(name)):,} {name} examples are gone or have changed. "
@@ -137,7 +143,18 @@ def _chosen(flags: argparse.Namespace, module: DataModule, ledger: Ledger | None
         known = ", ".join(ledger.names if ledger else members)
         raise DataError(f"The run has no '{name}' split, only: {known}. Choose one, or set data.{name}_path.")
     name = flags.split or list(members)[-1]  # All of it, unless its format has splits of its own: then the last.
-    return "all" if name == "train" and not flags.split else name, members[name], flags.split == "train"
+    return _Choice("all" if name == "train" and not flags.split else name, members[name], flags.split == "train")
+
+
+def _check_own(flags: argparse.Namespace, module: DataModule, ledger: Ledger, parts: list[Split]) -> None:
+    """Refuses other ready-made inputs than the run's, unless they were named, and tells of any other change."""
+    keys = set(map(key_of, flags.overrides))
+    if not any(key.endswith("low_path") for key in keys):
+        for file in (file for part in parts for file in ledger.read_otherwise(part)):
+            raise DataError(f"{file} is not the input that the run had. Restore it, or give its low_path again.")
+    if not any(key.endswith("path") for key in keys):
+        for change in ledger.differences(module.tables):
+            log.info("Since the run, %s. Labels are taken as they are now.", change)
 
 
 def restored(flags: argparse.Namespace, config: Config, module: DataModule) -> tuple[Scorer, dict[str, Any]]:
@@ -159,7 +176,12 @@ def open_run(flags: argparse.Namespace) -> tuple[Config, DataModule, Ledger | No
     if not (record := runs.read_run(flags.run))["started"]:
         raise TrainingError(f"{flags.run} has no checkpoint yet. Let the run go on.")
     config, module = _opened(flags, record)
-    return config, module, _ledger(flags, record, module)
+    ledger = _ledger(flags, record, module)
+    if ledger and module.limit and "data.limit" not in map(key_of, flags.overrides):
+        wanted = [name for name in ledger.names if name != "train" or getattr(flags, "split", None) == name]
+        if any(_own(module, ledger, name)[1] for name in wanted):  # Of grown data, the limit takes other examples.
+            module = module.replace(limit=None).undivided()
+    return config, module, ledger
 
 
 def with_own_splits(module: DataModule, ledger: Ledger) -> None:
@@ -173,7 +195,9 @@ def with_own_splits(module: DataModule, ledger: Ledger) -> None:
 
 def run(flags: argparse.Namespace) -> None:
     config, module, ledger = open_run(flags)
-    name, parts, as_asked = _chosen(flags, module, ledger)
+    name, parts, as_asked, own = _chosen(flags, module, ledger)
+    if ledger and own:
+        _check_own(flags, module, ledger, parts)
     count = sum(map(len, parts))
     if ledger and not as_asked:
         parts = [part.where(~ledger.trained(part)) for part in parts]
@@ -183,10 +207,18 @@ def run(flags: argparse.Namespace) -> None:
         log.info("%d examples are left out, since the run was trained on them.", trained)
     split = "train" if name == "all" else name
     module.assign({split: parts})
+    if not ledger:
+        name = "all"
+        log.warning("Which examples this run trained on is no longer known, so these are not reported as held out.")
+    elif module.episodic and split != "train" and not own and (seen := module.named_classes(split) & {*ledger.classes}):
+        raise DataError(
+            f"The run was trained on {len(seen)} of these classes, such as '{min(seen)}', but episodes must be "
+            "scored on unseen classes. If they only have the same names or numbers, set data.episode.own_ids=true."
+        )
     scorer, state = restored(flags, config, module)
     task, folder = scorer.task, new_path(flags.out, flags.run / f"eval-{name}")
     task.set_aside_unscorable([split])
-    rows, path = scorer.rows(split), module.split(split).table.source.path
+    rows, path = scorer.rows(split), ", ".join(part.table.source.path for part in module.members()[split])
     with whole(folder) as partial:
         partial.mkdir()
         metrics = task.summarise(split, rows) | task.export(split, rows, partial)

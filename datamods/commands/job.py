@@ -79,8 +79,9 @@ def _optimizer(config: Config, model: Any, precision: str) -> Any:
         if {"use_ema", "ema_momentum"} & config["optimizer"].keys():
             raise ConfigError("trainer.ema and optimizer.use_ema do the same. Keep one.")
         schedule |= {"use_ema": True, "ema_momentum": decay}
-    elif "ema_momentum" in config["optimizer"] and not config["optimizer"].get("use_ema"):
-        raise ConfigError("optimizer.ema_momentum does nothing without use_ema. Set trainer.ema in its place.")
+    elif not config["optimizer"].get("use_ema"):
+        for key in (key for key in config["optimizer"] if key.startswith("ema_")):
+            raise ConfigError(f"optimizer.{key} does nothing without an average. Drop it, or set trainer.ema.")
     try:
         optimizer = build(config["optimizer"], "optimizer", **schedule)
     except ValueError as error:
@@ -187,9 +188,10 @@ def _train(config: Config, folder: Path, record: dict[str, Any], saved: dict[str
         )
         log.info("%s", about)
         if chief:
-            Ledger.of(module).save(folder)
+            earlier = Ledger.load(folder) if saved and "format_1_digests" not in saved else None
+            Ledger.of(module, earlier).save(folder)
             if not all(table.cached for table in module.tables):  # It learns hashes as it reads.
-                loop.before_saving = lambda: Ledger.of(module).save(folder)
+                loop.before_saving = lambda: Ledger.of(module, earlier).save(folder)
             fitted = module.fitted()
             runs.write_json(folder / runs.RUN, record | {"started": True, "precision": precision, "fitted": fitted})
             (folder / runs.RESULT).unlink(missing_ok=True)

@@ -98,31 +98,38 @@ class Entry:
 class Ledger:
     names: list[str]  # Of the splits.
     labels: list[str]
+    classes: list[str]  # Those that were trained on.
     entries: list[Entry]
 
     @classmethod
-    def of(cls, module: DataModule) -> "Ledger":
+    def of(cls, module: DataModule, earlier: "Ledger | None" = None) -> "Ledger":
+        """An example that is now skipped keeps its place and its hash in `earlier`: it may have been trained on."""
         members, entries = module.members(), []
-        for table in module.tables:
+        for at, table in enumerate(module.tables):
             hashes, splits = table.source.hashes, np.full(len(table.catalog["origin"]), -1, np.int8)
             for number, parts in enumerate(members.values()):
                 for part in (part for part in parts if part.table is table):
                     splits[part.index] = number
             pairs = zip((hashes.files, hashes.examples), hashes.expected)
-            files, examples = (np.where(own == UNKNOWN, earlier, own) for own, earlier in pairs)
+            files, examples = (np.where(own == UNKNOWN, expected, own) for own, expected in pairs)
             # A hash that is only expected has not been seen under this stamp.
             unseen = np.flatnonzero((hashes.examples == UNKNOWN) & (examples != UNKNOWN))
             stamps = np.where(hashes.files != files, 0, _stamps(table))
             if table.source.files_of_rows:
                 stamps[table.catalog["origin"][unseen]] = 0
-            for index in table.bad:  # Mending what was skipped changes nothing for this run.
-                examples[index] = UNKNOWN
-            files[_only_for(table, list(table.bad))] = UNKNOWN
+            bad, places = list(table.bad), _only_for(table, list(table.bad))
+            examples[bad], files[places] = UNKNOWN, UNKNOWN  # Mending what was never used changes nothing.
+            if earlier:
+                then = earlier.entries[at]
+                splits, examples[bad], files[places] = then.splits, then.examples[bad], then.files[places]
+                stamps[places] = 0
             entries.append(Entry(splits, examples, files, stamps))
-        return cls(list(members), list(map(_labels, module.tables)), entries)
+        if earlier:
+            return dataclasses.replace(earlier, entries=entries)
+        return cls(list(members), list(map(_labels, module.tables)), sorted(module.named_classes("train")), entries)
 
     def save(self, folder: Path) -> None:
-        about = json.dumps({"format": FORMAT, "splits": self.names, "labels": self.labels})
+        about = json.dumps({"format": FORMAT, "splits": self.names, "labels": self.labels, "classes": self.classes})
         arrays: dict[str, Any] = {
             f"{at}/{k}": v for at, entry in enumerate(self.entries) for k, v in vars(entry).items()
         }
@@ -137,7 +144,7 @@ class Ledger:
                 entries = [Entry(*(file[f"{at}/{name}"] for name in fields)) for at in range(len(about["labels"]))]
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
             raise TrainingError(f"{folder / EXAMPLES} cannot be read ({error}). Restore it from a copy.") from None
-        return cls(about["splits"], about["labels"], entries)
+        return cls(about["splits"], about["labels"], about["classes"], entries)
 
     def hashes_in(self, split: str) -> np.ndarray:
         number = self.names.index(split) if split in self.names else -2
@@ -146,6 +153,14 @@ class Ledger:
     def trained(self, split: Split) -> np.ndarray:
         """Marks the examples that the run has trained on. What it has never read, it has not."""
         return np.isin(identities(split), self.hashes_in("train"))
+
+    def read_otherwise(self, split: Split) -> Iterator[str]:
+        """Yields the files that examples are read with, such as ready-made inputs, that the run has never read."""
+        source, known = split.table.source, set(np.concatenate([entry.files for entry in self.entries]).tolist())
+        for index in split.index.tolist():
+            if source.also_reads(index):
+                places = source.hashes.files_of(index)
+                yield from (source.files[place] for place in places if source.hashes.file(place) not in known)
 
     def members_in(self, tables: Sequence[Table]) -> dict[str, list[Split]]:
         """Returns the run's splits by position, in data that is known to be the same."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from datamods.commands import format_1, runs
 from datamods.commands.config import Config, build
 from datamods.commands.overrides import flatten, is_path
-from datamods.errors import DatamodsError, TrainingError
+from datamods.errors import SKIP_ADVICE, DatamodsError, TrainingError
 from datamods.formats.files import absolute, list_files
 from datamods.pipeline.fingerprint import digest, stamp
 from datamods.pipeline.hashes import hash_file
@@ -69,7 +69,8 @@ def reopened(folder: Path, saved: dict[str, Any], config: Config) -> "DataModule
         try:
             rebuilt, misread = format_1.rebuild_splits(module.undivided(), saved)
         except DatamodsError as error:
-            rebuilt, misread = True, f"its data is now refused: {str(error).rstrip('.')}"
+            # Its splits are rebuilt from whole data, so skipping is no remedy.
+            rebuilt, misread = True, f"its data is now refused: {str(error).removesuffix(SKIP_ADVICE).rstrip('. ')}"
         if misread or not rebuilt:
             raise TrainingError(
                 f"{folder} cannot be trained further: {misread or _UNREBUILT}. `datamods eval` and `export` still "

@@ -107,6 +107,10 @@ class DataModule(Data):
         """Returns how many examples each class has in a split."""
         return {}
 
+    def named_classes(self, split: str) -> set[str]:
+        """Returns the classes of a split whose names mean the same in other data."""
+        return set()
+
     def fitted(self) -> dict[str, Any]:
         """Returns the settings that were worked out from the training data, to be kept when scoring other data."""
         return {}

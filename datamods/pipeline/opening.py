@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from datamods.errors import CacheError, DataError
+from datamods.errors import SKIP_ADVICE, CacheError, DataError
 from datamods.formats.files import absolute, sweep_partial
 from datamods.pipeline import fingerprint
 from datamods.pipeline.cache import FORMAT, Cache, readable_size
@@ -27,14 +27,13 @@ log = logging.getLogger(__name__)
 
 MAX_EXAMPLE_BYTES = 2**30
 _COMMIT_SECONDS = 3.0
-_SKIP = "To go on without bad examples, set data.skip_bad=true."
 
 
 def open_table(cache: Cache, source: Source, limit: int | None = None, skip_bad: bool = False) -> Table:
     """Returns the source's examples, filling its entry first if that is missing, stale or damaged."""
     table = None
     if source.complaints and not skip_bad:
-        raise DataError(f"{source.complaints[0]} {_SKIP}")
+        raise DataError(f"{source.complaints[0]} {SKIP_ADVICE}")
     if cache.enabled:
         try:
             table = _Entry(cache, source, limit, skip_bad).open()
@@ -59,7 +58,7 @@ def _refuse(bad: dict[Any, Any], skip_bad: bool, others: bool) -> None:
     """Skipping is only advised if there are `others` to go on with."""
     if bad and not skip_bad:
         count = f"{len(bad)} examples cannot be used. The first: " if len(bad) > 1 else ""
-        raise DataError(f"{count}{bad[min(bad)]}{f' {_SKIP}' if others else ''}")
+        raise DataError(f"{count}{bad[min(bad)]}{f' {SKIP_ADVICE}' if others else ''}")
 
 
 def _refuse_empty(source: Source, count: int, bad: dict[Any, str]) -> None:

@@ -11,7 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from datamods.errors import ConfigError, DataError
+from datamods.errors import SKIP_ADVICE, ConfigError, DataError
 from datamods.pipeline.feed import Batch
 from datamods.pipeline.module import DataModule
 from datamods.pipeline.splits import Split
@@ -81,9 +81,7 @@ class Task(ABC):
             for at, part in enumerate(members[name]):
                 if faults := self.unscorable(part):
                     if not self.module.skip_bad:
-                        raise DataError(
-                            f"{faults[min(faults)]} To go on without such examples, set data.skip_bad=true."
-                        )
+                        raise DataError(f"{faults[min(faults)]} {SKIP_ADVICE}")
                     part.table.bad |= faults
                     members[name][at] = part.where(~np.isin(part.index, list(faults)))
                     self.module.assign(members)

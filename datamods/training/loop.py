@@ -57,6 +57,9 @@ class Loop:
         self._variables = {"model": stepper.model.variables, "optimizer": stepper.optimizer.variables}
         restored = self.checkpoints.restore(**self._variables, unaveraged=stepper.model.trainable_variables)
         self.state = restored or {"step": 0, "best": None, "scores": []}
+        if restored:  # A run's last validation comes after its last save.
+            with contextlib.suppress(TrainingError):
+                self.state["best"] = (self.checkpoints.restore(best=True) or restored)["best"]
         self.before_saving: Callable[[], None] = lambda: None
         self.weights = "last"  # Which checkpoint the model is that of, once the run is over.
         self.seconds = {"training": 0.0, "waiting": 0.0}
@@ -68,6 +71,8 @@ class Loop:
             )
         if self.options.patience and "val" not in self.module.splits:
             raise ConfigError("trainer.patience needs validation data. Set data.val_path or data.val_fraction.")
+        if self.options.monitor and not restored and "val" in self.module.splits:
+            self._scored()  # Only scoring tells which metrics there are.
 
     @property
     def step(self) -> int:
@@ -216,14 +221,18 @@ class Loop:
         assert self._latest
         return self._latest[1]
 
-    def validate(self) -> float:
-        """Scores the validation split, keeps the checkpoint if it is the best, and returns a score to maximise."""
+    def _scored(self) -> tuple[Any, dict[str, float]]:
         rows = self.stepper.rows("val", self.chief)
-        self._latest, metrics = (self.step, rows), self.task.summarise("val", rows)
-        if self.monitor not in metrics:
+        if self.monitor not in (metrics := self.task.summarise("val", rows)):
             if self.options.monitor:
                 raise ConfigError(f"trainer.monitor={self.monitor} is not a metric. {suggest(self.monitor, metrics)}")
             self.monitor = "loss"  # The task's own does not apply, as with foreground ARI in empty rooms.
+        return rows, metrics
+
+    def validate(self) -> float:
+        """Scores the validation split, keeps the checkpoint if it is the best, and returns a score to maximise."""
+        rows, metrics = self._scored()
+        self._latest = self.step, rows
         log.info("Step %d on val: %s", self.step, describe(metrics))
         self.summaries.scalars("val", metrics, self.step)
         for name, figure in self.task.figures("val", rows).items():

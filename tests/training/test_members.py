@@ -1,5 +1,6 @@
 """A run knows its examples by what they are: in `eval`, and when it is resumed."""
 
+import json
 import os
 import shutil
 import signal
@@ -226,3 +227,56 @@ def test_what_cannot_be_scored_is_found_by_check_and_before_the_first_step(cli):
     make("val/icon.png", side=19)
     cli("train", *settings, "data.skip_bad=true", *QUICK)
     assert (result("run")["examples"]["val"], result("run")["skipped"]) == (1, 2)
+
+
+@pytest.mark.parametrize("cache", ["data.cache.enabled=true", UNCACHED])
+def test_an_example_that_was_skipped_for_a_while_keeps_its_split(cli, bitmaps, cache):
+    cli("train", *PLAIN, cache, *QUICK)
+    splits = ledger.Ledger.load(Path("run")).entries[0].splits
+    shutil.copytree("d", "copy")
+    for file in (bitmaps[splits.argmin()], bitmaps[splits.argmax()]):
+        Path(file).write_bytes(b"BM")
+    cli("train", "resume=run", "trainer.steps=3", "data.skip_bad=true")
+    assert result("run")["examples"] == {"train": 17, "val": 1}
+    assert scored(cli, "data.test_path=copy")["left_out_as_trained"] == 18
+    shutil.copytree("copy", "d", dirs_exist_ok=True)
+    cli("train", "resume=run", "trainer.steps=4")
+    assert result("run")["examples"] == {"train": 18, "val": 2}
+
+
+def test_a_trained_person_with_a_corrected_joint_is_still_trained(cli):
+    path, *settings = small("pose", "d")
+    cli("train", "data=pose", path, *settings, "model.width=2", "data.val_fraction=0.3", *QUICK)
+    file = Path(path.partition("=")[2])
+    content = json.loads(file.read_text())
+    for person in content["annotations"]:
+        person["keypoints"][0] += 0.25
+    file.with_name("corrected.json").write_text(json.dumps(content))
+    found = scored(cli, f"data.test_path={file.with_name('corrected.json')}")
+    assert {"train": found["left_out_as_trained"], "val": found["examples"]} == result("run")["examples"]
+
+
+def test_eval_notices_other_inputs_in_the_place_of_the_ready_made_ones(cli):
+    make(*(f"high/{n}.png" for n in range(3)), side=32), make(*(f"low/{n}.png" for n in range(3)))
+    cli("train", "data=sr", "data.path=high", "data.low_path=low", "data.crop=16", "model.blocks=0", *QUICK)
+    for number in range(3):
+        save(f"low/{number}.png", smooth(number, 8, 8))
+    assert "is not the input that the run had" in cli("eval", "run", code=1).err
+    assert scored(cli, "data.low_path=low")["split"] == "val"
+
+
+def test_episodes_on_new_examples_of_trained_classes_are_not_called_val(cli):
+    episode = ["data.episode.ways=2", "data.episode.shots=1", "data.episode.queries=1", "data.episode.count=2"]
+    make(*(f"d/{split}/{split}{label}/{n}.png" for split in ("train", "val") for label in "ab" for n in range(2)))
+    cli("train", "data=few_shot", "data.path=d", "data.size=8", "model.width=2", *episode, *QUICK)
+    make(*(f"e/{folder}/{n}.png" for folder in ("train/x", "train/y", "val/traina", "val/z") for n in range(2)))
+    assert "such as 'traina'" in cli("eval", "run", "data.path=e", code=1).err
+    assert scored(cli, "data.path=e", "data.episode.own_ids=true")["split"] == "val"
+
+
+def test_a_run_with_a_limit_finds_its_examples_in_grown_data(cli):
+    cli("train", *PROBE, "data.limit=100", *QUICK)
+    values = np.load("vectors.npz")
+    np.savez("vectors.npz", **{key: np.concatenate([rows + (key != "labels"), rows]) for key, rows in values.items()})
+    for more in ([], ["data.val_path=null"], ["data.test_path=null"]):
+        assert scored(cli, *more)["metrics"] == pytest.approx(result("run")["metrics"])

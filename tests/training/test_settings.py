@@ -163,10 +163,26 @@ def test_a_disk_that_fills_gives_one_message(cli):
     ("name", "idle"),
     [
         ("clips", ["data.video_dir=videos"]),
-        ("clips", ["data.squash=true", "data.short_side=32"]),
+        ("clips", ["data.squash=true", "data.short_side=128"]),
         ("embeddings", ["data.episode=null", "data.weights=[1]"]),
     ],
 )
 def test_a_setting_that_could_have_no_effect_is_refused(name, idle):
     with pytest.raises(datamods.ConfigError, match="Unset it"):
         datamods.load(name, small(name)[0], *idle)
+
+
+def test_a_mistyped_monitor_is_found_before_step_1_and_can_be_corrected(cli):
+    quick = ["trainer.steps=2", "trainer.pictures=0", "hydra.run.dir=run"]
+    assert "Did you mean accuracy?" in cli("train", *PROBE, *quick, "trainer.monitor=acuracy", code=1).err
+    assert "Training for 2 steps" in cli("train", "resume=run", "trainer.monitor=accuracy").out
+
+
+def test_a_longer_run_keeps_the_best_weights_of_the_shorter_one(cli):
+    noise = np.random.default_rng(0)
+    np.savez("vectors.npz", embeddings=noise.normal(size=(200, 256)).astype("f4"), labels=np.arange(200) % 10)
+    settings = ["optimizer.learning_rate=0.05", "trainer.monitor=loss", "trainer.eval_every=50", "trainer.pictures=0"]
+    cli("train", *PROBE, *settings, "trainer.steps=1", "hydra.run.dir=run")
+    best = result("run")["best"]
+    cli("train", "resume=run", "trainer.steps=60")
+    assert result("run")["best"] == best and result("run")["metrics"]["loss"] > best["value"]

@@ -68,3 +68,6 @@ def test_a_run_whose_data_has_changed_still_scores_other_data(cli):
     assert "cannot be rebuilt" in cli("train", "resume=run", code=1).err
     assert "cannot be rebuilt" in cli("eval", "run", code=1).err
     assert "on 6 examples" in cli("eval", "run", f"data.path={photos()}").out
+    assert "(all)" in cli("eval", "run", f"data.test_path={photos()}").out
+    Path("data/2026/0.png").write_bytes(b"damaged")
+    assert "skip_bad" not in cli("train", "resume=run", code=1).err

@@ -234,6 +234,10 @@ class ClassData(DataModule):
             t + p.spec.names[label]: len(rows) for t, p in zip(titles, parts) for label, rows in p.members().items()
         }
 
+    def named_classes(self, split: str) -> set[str]:
+        parts = [] if self.episode and self.episode.own_ids else self.parts.get(split, [])
+        return {part.spec.names[label] for part in parts for label in part.members()}
+
     def fitted(self) -> dict[str, Any]:
         return {} if self.episode or len(self._train_classes) != 1 else {"classes": self.class_names}
 

@@ -139,8 +139,8 @@ class AnnotationSource(ListedSource):
         return f"{photo}, {last}" if self._people_in[photo] > 1 else photo
 
     def part_of(self, index: int) -> bytes:
-        part, entry = self.place(index)
-        return b"" if entry in part.people.faults else part.people[entry].points.astype("<f8").tobytes()
+        """A person is known by the photo alone, so that correcting a joint does not make a trained one look new."""
+        return b""
 
     def list_examples(self) -> Catalog:
         """A photo's group is its name as the annotations give it."""
