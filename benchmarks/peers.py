@@ -123,6 +123,7 @@ def cold(work, flags):
                 lambda: drain((module := work.load(cache=cache)).train_dataset().take(module.steps_per_epoch))
             )
 
+    work.path.stat()  # Its files are written on first use, which must not be timed.
     times = {"original": [], "datamods": []}
     for _ in range(min(flags.repeats, 3)):
         times["original"].append(seconds_for(lambda: drain(getattr(originals, work.name)(work))))

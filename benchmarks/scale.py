@@ -104,6 +104,11 @@ def _with_few_files(*arguments):
     return _measure(*arguments)
 
 
+def distinct(jpeg, number):
+    """Files must not be copies of each other. They keep their size, so all of them are hashed to find that out."""
+    return jpeg + number.to_bytes(4, "little")
+
+
 def many_files():
     rng, rows = np.random.default_rng(0), []
     images = [encoded(photo(rng, 40, 30), "JPEG") for _ in range(20)]
@@ -111,7 +116,7 @@ def many_files():
         for label in range(5000):
             Path(scratch, "folders", str(label)).mkdir(parents=True)
             for number, image in enumerate(images):
-                Path(scratch, "folders", str(label), f"{number}.jpg").write_bytes(image)
+                Path(scratch, "folders", str(label), f"{number}.jpg").write_bytes(distinct(image, label))
         names, splits = list(map(str, range(5000))), ["train"] * 4000 + ["val"] * 1000
         write_dataset(
             Path(scratch, "records"), "many", names, splits, lambda _, label: (image_record(x, label) for x in images)
@@ -142,7 +147,7 @@ def annotations():
         Path(scratch, "people.json").write_text(json.dumps({"images": images, "annotations": people}))
         jpeg, title = encoded(photo(rng, 80, 60), "JPEG"), f"{Path(scratch, 'people.json').stat().st_size / 1e6:.0f} MB"
         for image in images:
-            Path(scratch, image["file_name"]).write_bytes(jpeg)
+            Path(scratch, image["file_name"]).write_bytes(distinct(jpeg, image["id"]))
         settings = [f"data.path={scratch}/people.json", f"data.cache.dir={scratch}/cache", "data.size=16"]
         rows = [{"file": title, "cache": state, **apart(_measure, "pose", settings, 1)} for state in ("cold", "warm")]
     table("Annotations of COCO's size", rows)

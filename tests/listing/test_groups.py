@@ -100,3 +100,13 @@ def test_groups_that_span_classes_never_take_a_class_out_of_training(rows, fract
     groups, labels = np.array(rows).T
     held = held_out(groups, labels, fraction)
     assert set(labels[~held]) == set(labels) and not set(groups[held]) & set(groups[~held])
+
+
+def test_classes_that_are_all_copies_of_each_other_are_refused_as_that():
+    make("d/0/a.png", "d/0/b.png")
+    for label in range(1, 4):
+        shutil.copytree("d/0", f"d/{label}")
+    with pytest.raises(datamods.DataError, match="every training example is a copy"):
+        datamods.load(
+            "few_shot", "data.path=d", "data.episode.ways=2", "data.episode.queries=1", "data.episode.shots=1"
+        )

@@ -146,6 +146,11 @@ class ClassData(DataModule):
             return train, train.where(chosen)
         kin = groups_of(train, None)
         copies = ~chosen & np.isin(kin, kin[chosen])  # Joining their classes could chain all the classes together.
+        if (chosen | copies).all():
+            raise DataError(
+                f"{train.table.source.path}: every training example is a copy of one in a held-out class. Give each "
+                "class examples of its own, or set data.val_fraction=0."
+            )
         self.split_notes.append(f"val is {held.sum():,} of the {len(classes):,} classes of train")
         if copies.any():
             self.split_notes.append(f"{copies.sum():,} are left out of train as copies of examples of val")
