@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from datamods.commands.search_path import register_configs as register_configs
     from datamods.formats.images import open_image as open_image
     from datamods.formats.images import read_image as read_image
-    from datamods.formats.meta_dataset import decode_embedding_record as decode_embedding_record
-    from datamods.formats.meta_dataset import decode_image_record as decode_image_record
-    from datamods.formats.scenes import read_scenes as read_scenes
+    from datamods.formats.in_graph import decode_embedding_record as decode_embedding_record
+    from datamods.formats.in_graph import decode_image_record as decode_image_record
+    from datamods.formats.in_graph import read_scenes as read_scenes
     from datamods.formats.scenes import write_scenes as write_scenes
     from datamods.formats.skeletons import Skeleton as Skeleton
     from datamods.modules.clips.module import Clips as Clips
@@ -36,8 +36,8 @@ _EXPORTS = {
     "commands.config": "load",
     "commands.search_path": "register_configs",
     "formats.images": "open_image read_image",
-    "formats.meta_dataset": "decode_embedding_record decode_image_record",
-    "formats.scenes": "read_scenes write_scenes",
+    "formats.in_graph": "decode_embedding_record decode_image_record read_scenes",
+    "formats.scenes": "write_scenes",
     "formats.skeletons": "Skeleton",
     "modules.clips.module": "Clips",
     "modules.few_shot.embeddings": "Embeddings",

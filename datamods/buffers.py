@@ -1,4 +1,4 @@
-"""Batch buffers that TensorFlow takes over without a copy, and that are used again once it lets go of them.
+"""Buffers that TensorFlow takes over without a copy, and that are used again once nothing refers to them.
 
 The allocator would hand large freed buffers back to the system, and faulting in their successors' pages took a
 third of the time of reading.
@@ -7,30 +7,42 @@ third of the time of reading.
 import collections
 import functools
 import math
+import mmap
+import os
 import weakref
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+MEMORY = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+
 _ALIGNMENT = 64  # TensorFlow copies a buffer that does not start on such a boundary.
-_LARGEST_KEPT = 2**28
+_MOST_SPARE = 2**28  # Bytes of one size class, unless that is fewer than two buffers.
+
+_lent: dict[int, tuple[weakref.ref[np.ndarray], memoryview]] = {}
 
 
-@functools.lru_cache(16)
+@functools.lru_cache(32)
 def _spare(size: int) -> collections.deque[memoryview]:
-    return collections.deque(maxlen=min(_LARGEST_KEPT // max(size, 1), 32))
+    return collections.deque(maxlen=min(max(_MOST_SPARE // size, 2), 32))
+
+
+def _return(reference: weakref.ref[np.ndarray]) -> None:
+    _, memory = _lent.pop(id(reference))
+    _spare(len(memory)).append(memory)
 
 
 def aligned_empty(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
-    size = np.dtype(dtype).itemsize * math.prod(shape)
-    spare = _spare(size)
+    count = math.prod(shape)
+    size = 1 << max(np.dtype(dtype).itemsize * count - 1, 4095).bit_length()  # Pages that are not touched cost nothing.
     try:
-        memory = spare.pop()
+        memory = _spare(size).pop()
     except IndexError:
         block = np.empty(size + _ALIGNMENT, np.uint8)
         memory = block[-block.ctypes.data % _ALIGNMENT :][:size].data
     # Every view keeps `owner` alive, because NumPy's chain of bases ends at an array that wraps foreign memory.
-    owner = np.frombuffer(memory, dtype)
-    weakref.finalize(owner, spare.append, memory).atexit = False
+    owner = np.frombuffer(memory, dtype, count)
+    reference = weakref.ref(owner, _return)
+    _lent[id(reference)] = reference, memory
     return owner.reshape(shape)

@@ -125,7 +125,7 @@ augment:                    # training only; null turns all off. Geometry, colou
     part: both              # of an episode: both, support or query
     std: 0.1                # standard deviation, in the units of the model's input
     clip: false             # keep pixels within their range
-  jpeg:                     # Loses what baseline JPEG loses, without chroma subsampling.
+  jpeg:                     # Encodes as a baseline JPEG with 4:2:0 chroma, and decodes it.
     _target_: datamods.augment.Jpeg
     p: 0.0                  # chance of applying it to an example; 0 turns it off
     part: both              # of an episode: both, support or query

@@ -92,7 +92,7 @@ augment:                    # training only; null turns all off. blur, noise, jp
     p: 0.0                  # chance of applying it to an example; 0 turns it off
     std: 0.05               # standard deviation, in the units of the model's input
     clip: true              # keep pixels within their range
-  jpeg:                     # Loses what baseline JPEG loses, without chroma subsampling.
+  jpeg:                     # Encodes as a baseline JPEG with 4:2:0 chroma, and decodes it.
     _target_: datamods.augment.Jpeg
     p: 0.0                  # chance of applying it to an example; 0 turns it off
     quality: [30.0, 95.0]   # range of libjpeg's quality

@@ -16,7 +16,6 @@ monitor: null               # the validation metric that picks the best checkpoi
 patience: null              # stop after this many validations without a new best, and keep the best weights
 nan_patience: 10            # stop after this many non-finite losses in a row
 pictures: 4                 # examples to draw in TensorBoard
-augment_on: auto            # where augmentation runs: host, device, or auto, which is the device if it is a GPU
 xla: false                  # compile the model's forward and backward pass with XLA
 deterministic: false        # make GPU kernels repeat bit for bit, at some cost in speed
 profile: null               # [first, past the last] steps to trace for TensorBoard's profiler

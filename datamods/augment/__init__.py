@@ -1,8 +1,7 @@
 """Augmentation that labels always follow. `docs/augmentation.md` describes the ops and how to write one."""
 
-from datamods.augment.augmenter import Canvas
 from datamods.augment.colour import Brightness, Contrast, Hue, Saturation, colour_matrix
-from datamods.augment.fields import Field
+from datamods.augment.fields import Canvas, Field
 from datamods.augment.geometric import (
     CropOrPad,
     Flip,

@@ -1,56 +1,22 @@
-"""Runs a set of ops: `plan` draws on the host, and `apply` does the pixel work wherever TensorFlow puts it."""
+"""Draws what a set of ops does to some examples, moves their points and boxes, and plans their pixels."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
-import tensorflow as tf
 
-from datamods.augment import warp, windows
-from datamods.augment.colour import recolour
-from datamods.augment.fields import Field, is_mirror, move_boxes, move_points
+from datamods.augment.fields import Batch, Canvas, is_mirror, move_boxes, move_points
 from datamods.augment.geometric import affine
-from datamods.augment.ops import ColourOp, Frame, GeometricOp, MixingOp, Op, PixelOp, inside, per_example
-from datamods.augment.xla import settled
+from datamods.augment.ops import ColourOp, GeometricOp, MixingOp, Op, PixelOp
+from datamods.augment.placement import Pictures, Placement
+from datamods.augment.plan import Drawn, Mixing, Plan
 from datamods.draws import Draws
-from datamods.errors import ConfigError
+from datamods.errors import ConfigError, DataError
 
-Batch = dict[str, Any]
 AnyOp = TypeVar("AnyOp", bound=Op)
 
-PLAN = "plan/"  # The prefix of what `plan` passes to `apply`, which does not reach the finished batch.
-PARTNER = "partner/"
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Canvas:
-    """What a datamodule tells the augmenter about its examples.
-
-    Attributes:
-        fields: The kind of each field.
-        frame: The size and units of the model's input.
-        input: The field that pixel and mixing ops change.
-        derive: Names a field and the function that makes `input` from it, when `input` is not stored.
-        size: Height and width that geometry works in, if not those of `frame`.
-        covered: Whether every stored picture covers the frame before it is moved.
-        reflect: Whether padding mirrors the picture, or else is `fill`.
-        fill: The grey level of padding, from 0 to 255.
-        colours: Colour draws for each example: 1, or a clip's length for one a frame.
-        classes: The number of classes, if examples may be mixed.
-    """
-
-    fields: Mapping[str, Field]
-    frame: Frame
-    input: str = "image"
-    derive: tuple[str, Callable[[tf.Tensor], tf.Tensor]] | None = None
-    size: tuple[int, int] | None = None
-    covered: bool = True
-    reflect: bool = True
-    fill: float = 128.0
-    colours: int = 1
-    classes: int | None = None
+_FARTHEST = 1e9  # No entry of a usable matrix comes near it.
 
 
 class Augmenter:
@@ -65,14 +31,15 @@ class Augmenter:
                 raise ConfigError(f"data.augment.{name} cannot be used here: {cause}. Set its p to 0.")
         self.moves = frozenset().union(*(op.moves for _, op in self._stage(GeometricOp)))  # type: ignore[type-abstract]
         square = self.size is None or self.size[0] == self.size[1]
-        self.mirrors_only = canvas.covered and not self.moves & {"any", "shift", *([] if square else ["transpose"])}
+        mirrors_only = canvas.covered and not self.moves & {"any", "shift", *([] if square else ["transpose"])}
         self.recolours, self.mixes = (
             any(isinstance(op, kind) for op in self.ops.values()) for kind in (ColourOp, MixingOp)
         )
         self.pictures = {
             name: field for name, field in canvas.fields.items() if field.kind in ("image", "mask", "maps")
         }
-        spoils = {"mirror": self.moves, "warp": not self.mirrors_only, "colour": self.recolours, None: False}
+        self.marks = {name: field for name, field in canvas.fields.items() if field.kind in ("points", "box")}
+        spoils = {"mirror": self.moves, "warp": not mirrors_only, "colour": self.recolours, None: False}
         self.spoiled = [name for name, field in canvas.fields.items() if spoils[field.spoiled_by]]
 
     def _stage(self, kind: type[AnyOp]) -> list[tuple[str, AnyOp]]:
@@ -93,52 +60,66 @@ class Augmenter:
         ]
         return functools.reduce(lambda product, matrix: matrix @ product, matrices or [identity[None]])
 
-    def plan(self, examples: Batch, draws: Draws | None) -> Batch:
-        """Returns the compact batch: the pixels to be read, the moved points and boxes, and the ops' parameters.
+    def inverses(self, draws: Draws) -> np.ndarray:
+        """Returns [B, 2, 3]: the maps from the frame after geometry to the frame before it."""
+        return _inverted(self._matrices(draws, np.zeros((len(draws), 2))))
+
+    def _matrices(self, draws: Draws | None, corners: np.ndarray) -> np.ndarray:
+        """Returns [B, 3, 3], from the whole stored picture to the frame."""
+        y, x = np.divide(self.size or (0, 0), 2)
+        moved = self._product(GeometricOp, 3, draws, self.size)
+        return affine(dx=x, dy=y) @ moved @ affine(dx=-corners[:, 0] - x, dy=-corners[:, 1] - y)
+
+    def plan(self, examples: Batch, draws: Draws | None) -> Plan:
+        """Draws every op but the mixing ones. No pixel is read yet.
 
         `examples` may give `corner` [B, 2]: where (x, y) in each stored picture the frame starts, in whole pixels.
         """
-        batch = {name: value for name, value in examples.items() if name not in self.spoiled}
-        if self.size:
-            self._plan_geometry(batch, draws)
-        if self.recolours:
-            assert draws is not None
-            batch[PLAN + "colour"] = self._plan_colour(draws)
-        for name, op, own, chosen in self._drawn(PixelOp, draws):
-            batch[f"{PLAN}op/{name}"], batch[f"{PLAN}on/{name}"] = op.draw(own, self.canvas.frame), chosen
-        return batch
+        fields = {name: value for name, value in examples.items() if name not in self.spoiled}
+        count = len(next(iter(fields.values())))
+        colours, recoloured = self._colours(draws, count)
+        placements, mirrored = {}, np.zeros(count, bool)
+        if self.size or self.pictures:
+            corners = fields.pop("corner") if "corner" in fields else np.zeros((count, 2), int)
+            matrices = self._matrices(draws, corners)
+            mirrored, inverses = is_mirror(matrices), _inverted(matrices)
+            if not (np.abs(inverses) < _FARTHEST).all():
+                names = ", ".join(name for name, _ in self._stage(GeometricOp))  # type: ignore[type-abstract]
+                raise ConfigError(
+                    f"The geometric ops ({names}) drew a matrix that has no inverse. Narrow their ranges."
+                )
+            for name in (name for name in self.pictures if name in fields):
+                placements[name] = self._place(name, fields.pop(name), inverses, corners, recoloured)
+            if self.size:
+                self._move_marks(fields, matrices)
+        frame = self.canvas.frame
+        drawn = [Drawn(name, op, op.draw(own, frame), chosen) for name, op, own, chosen in self._drawn(PixelOp, draws)]
+        return Plan(self.canvas, fields, placements, colours, recoloured, mirrored, drawn)
 
-    def _plan_geometry(self, batch: Batch, draws: Draws | None) -> None:
-        assert self.size
-        pictures = [name for name in self.pictures if name in batch]
-        corner = batch.pop("corner", None)
-        if corner is None:
-            corner = np.zeros((len(batch[pictures[0]]), 2), int)
-        marks = {name: field for name, field in self.canvas.fields.items() if field.kind in ("points", "box")}
-        if self.moves or marks or not self.mirrors_only:
-            y, x = self.size[0] / 2, self.size[1] / 2
-            moved = self._product(GeometricOp, 3, draws, self.size)
-            matrix = affine(dx=x, dy=y) @ moved @ affine(dx=-corner[:, 0] - x, dy=-corner[:, 1] - y)
-            self._move_marks(batch, marks, matrix)
-            if any(self.canvas.fields[name].mirror for name in pictures):
-                batch[PLAN + "mirrored"] = is_mirror(matrix)
-        if self.mirrors_only and self.moves:
-            linear = matrix[:, :2, :2]
-            batch[PLAN + "turns"] = np.column_stack([linear.sum(axis=1) < 0, linear[:, 0, 0] == 0])
-        for name in pictures:
-            field = self.canvas.fields[name]
-            size = (self.size[0] * field.scale, self.size[1] * field.scale)
-            if self.mirrors_only:
-                batch[name] = windows.cut(batch[name], corner * field.scale, size)
-            else:
-                placed = matrix if field.moves else affine(dx=-corner[:, 0], dy=-corner[:, 1])
-                inverse = _inverted(placed) * [1, 1, field.scale]
-                parts = windows.gather(batch[name], inverse, size, self.canvas.reflect, field.kind != "mask")
-                batch[name], batch[f"{PLAN}inverse/{name}"], batch[f"{PLAN}extents/{name}"] = parts
+    def _place(
+        self, name: str, stored: Any, inverses: np.ndarray, corners: np.ndarray, recoloured: np.ndarray
+    ) -> Placement:
+        field = self.pictures[name]
+        pictures = Pictures(name, stored, as_numbers=field.kind != "mask")
+        width, height = (
+            np.multiply(self.size[::-1], field.scale) if self.size else pictures.sides.max(axis=0)
+        ).tolist()
+        starts = corners * field.scale
+        outside = ((starts < 0) | (starts + [width, height] > pictures.sides)).any(axis=1)  # noqa: RUF005
+        if self.canvas.covered and outside.any():
+            row = outside.argmax()
+            raise DataError(
+                f"A '{name}' of {tuple(pictures.sides[row, ::-1].tolist())} cannot give a window of {(height, width)} "
+                f"at {starts[row].tolist()}. Make the pictures large enough, or give the Canvas covered=False."
+            )
+        inverses = inverses if field.moves else affine(dx=corners[:, 0], dy=corners[:, 1])[:, :2]
+        fill = None if self.canvas.reflect else self.canvas.fill if field.kind == "image" else field.fill
+        smooth, recoloured = field.kind != "mask", recoloured & (field.kind == "image")
+        return Placement(pictures, inverses * [1, 1, field.scale], (height, width), fill, smooth, recoloured)
 
-    def _move_marks(self, batch: Batch, marks: Mapping[str, Field], matrix: np.ndarray) -> None:
+    def _move_marks(self, batch: Batch, matrix: np.ndarray) -> None:
         assert self.size
-        for name, field in marks.items():
+        for name, field in self.marks.items():
             if field.kind == "box":
                 batch[name] = move_boxes(batch[name], matrix).astype(np.float32)
                 continue
@@ -151,16 +132,20 @@ class Augmenter:
                     values[mirrored] = values[mirrored][:, field.mirror]
             batch[name], batch["visible"] = points, visible
 
-    def _plan_colour(self, draws: Draws) -> np.ndarray:
-        colours = self.canvas.colours
-        matrix = self._product(ColourOp, 4, draws if colours == 1 else draws.repeated(colours))
-        matrix = (matrix[:, :3] * [1, 1, 1, 255]).swapaxes(1, 2)
-        if self.canvas.frame.channels == 1:
-            matrix = np.stack([matrix[:, :3, :1].sum(axis=1), matrix[:, 3, :1]], axis=1)
-        return (matrix if colours == 1 else matrix.reshape(len(draws), colours, *matrix.shape[1:])).astype(np.float32)
+    def _colours(self, draws: Draws | None, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Returns [B, 1 or T, 3, 4] for pixels in 0 to 255, and which examples they change."""
+        if not self.recolours:
+            return np.empty((count, 0, 3, 4), np.float32), np.zeros(count, bool)
+        assert draws is not None
+        each = self.canvas.colours
+        matrices = self._product(ColourOp, 4, draws if each == 1 else draws.repeated(each)).reshape(count, each, 4, 4)
+        return (matrices[:, :, :3] * [1, 1, 1, 255]).astype(np.float32), (matrices != np.eye(4)).any(axis=(1, 2, 3))
 
-    def plan_mixing(self, batch: Batch, partners: Batch, draws: Draws) -> Batch:
-        """Joins two planned batches. Where several mixing ops pick one example, each is as likely to have it."""
+    def mix(self, plan: Plan, draws: Draws, plan_partners: Callable[[np.ndarray], Plan]) -> None:
+        """Adds the mixing ops to a plan. Where several pick one example, each is as likely to have it.
+
+        `plan_partners` is given the rows that are mixed, so that no other's partner is read.
+        """
         weight, box, picks = np.zeros(len(draws)), np.zeros((len(draws), 4)), np.zeros(len(draws))
         for _, op, own, chosen in self._drawn(MixingOp, draws):
             picks += chosen
@@ -168,84 +153,25 @@ class Augmenter:
             new_weight, new_box = op.draw(own, self.canvas.frame)
             weight[wins], box[wins] = new_weight[wins], new_box[wins]
         area = (box[:, 2:] - box[:, :2]).prod(axis=1) / np.prod(self.canvas.frame.size or 1)
-        mixing = {
-            PLAN + "mix": np.column_stack([weight, weight * area]).astype(np.float32),
-            PLAN + "mix_box": box.astype(np.int32),
-        }
-        return batch | mixing | {PARTNER + name: value for name, value in partners.items()}
+        rows = np.flatnonzero(weight * area)
+        if len(rows):
+            plan.mixing = Mixing(rows, plan_partners(rows), weight[rows].astype(np.float32), box[rows].astype(int))
+        share = (weight * area)[rows].astype(np.float32)
+        for name in (name for name, field in self.canvas.fields.items() if field.kind == "label"):
+            weights = one_hot(plan.fields[name], self.canvas.classes or 0)
+            if plan.mixing:
+                weights[rows] *= 1 - share[:, None]
+                weights[rows, plan.mixing.partners.fields[name]] += share
+            plan.fields[name] = weights
 
-    def apply(self, compact: Batch) -> Batch:
-        """Returns the augmented batch of tensors, with images as float32 in 0 to 255."""
-        batch = self._render({name: value for name, value in compact.items() if not name.startswith(PARTNER)})
-        if self.mixes:
-            theirs = {name.removeprefix(PARTNER): value for name, value in compact.items() if name.startswith(PARTNER)}
-            self._mix(batch, self._render(theirs), compact)
-        return batch
 
-    def _render(self, compact: Batch) -> Batch:
-        batch = {name: value for name, value in compact.items() if not name.startswith(PLAN)}
-        for name, field in self.pictures.items():
-            if name in batch:
-                batch[name] = self._picture(name, field, compact)
-        stored = self.canvas.input in batch
-        origin, derive = (self.canvas.input, tf.identity) if stored or not self.canvas.derive else self.canvas.derive
-        values = self._spoil(batch[origin] if stored else settled(batch[origin]), compact, optical=True)
-        batch[self.canvas.input] = self._spoil(derive(values), compact, optical=False)
-        images = [name for name, field in self.pictures.items() if field.kind == "image" and name in batch]
-        return batch | {name: tf.cast(batch[name], tf.float32) for name in images}
-
-    def _spoil(self, values: tf.Tensor, compact: Batch, optical: bool) -> tf.Tensor:
-        for name, op in self._stage(PixelOp):  # type: ignore[type-abstract]
-            if op.optical == optical:
-                # An op may read each value many times, and XLA would repeat all the work so far for each reading.
-                values = settled(values) if values.dtype == tf.float32 else tf.cast(values, tf.float32)
-                spoiled = op.apply(values, compact[f"{PLAN}op/{name}"], self.canvas.frame)
-                values = tf.where(per_example(compact[f"{PLAN}on/{name}"], values), spoiled, values)
-        return values
-
-    def _picture(self, name: str, field: Field, compact: Batch) -> tf.Tensor:
-        values, cover = compact[name], None
-        if self.mirrors_only:
-            values = warp.turn(values, compact[PLAN + "turns"], self.moves) if self.moves and field.moves else values
-        else:
-            assert self.size
-            size = (self.size[0] * field.scale, self.size[1] * field.scale)
-            general = warp.warp_nearest if field.kind == "mask" else warp.warp_bilinear
-            resample = general if "any" in self.moves else warp.warp_whole
-            plan = compact[f"{PLAN}inverse/{name}"], compact[f"{PLAN}extents/{name}"]
-            values, cover = resample(values, *plan, size, self.canvas.reflect)
-            if self.canvas.reflect:
-                cover = None
-            elif cover.dtype == tf.bool:
-                values, cover = tf.where(cover, values, tf.cast(field.fill, values.dtype)), tf.cast(cover, tf.float32)
-        if field.mirror and PLAN + "mirrored" in compact:
-            swapped = tf.gather(values, field.mirror, axis=-1)
-            values = tf.where(per_example(compact[PLAN + "mirrored"], values), swapped, values)
-        if field.kind != "image" or (cover is None and not self.recolours and "any" not in self.moves):
-            return values  # Pixels stay uint8 for as long as they can: filters read those faster.
-        values = tf.cast(values, tf.float32)
-        if self.recolours:
-            values = recolour(values, compact[PLAN + "colour"], 1.0 if cover is None else cover)
-        if cover is not None:
-            values += (1 - cover) * self.canvas.fill
-        return tf.clip_by_value(values, 0.0, 255.0) if "any" in self.moves else values  # Rounding can overshoot.
-
-    def _mix(self, batch: Batch, partners: Batch, compact: Batch) -> None:
-        name = self.canvas.input
-        weight = per_example(compact[PLAN + "mix"][:, 0], batch[name])
-        if self.size:
-            weight = tf.where(inside(compact[PLAN + "mix_box"], batch[name]), weight, 0.0)
-        batch[name] = batch[name] * (1 - weight) + partners[name] * weight
-        share = compact[PLAN + "mix"][:, 1:]
-        for name, field in self.canvas.fields.items():
-            if field.kind == "label":
-                ours, theirs = (tf.one_hot(side[name], self.canvas.classes) for side in (batch, partners))
-                batch[name] = ours * (1 - share) + theirs * share
-        batch["partner_index"] = partners["index"]
+def one_hot(labels: np.ndarray, classes: int) -> np.ndarray:
+    return (labels[:, None] == np.arange(classes)).astype(np.float32)
 
 
 def _inverted(matrix: np.ndarray) -> np.ndarray:
     """Returns the top two rows of the inverse of affine [B, 3, 3], exactly where the entries are whole."""
     (a, b, x), (c, d, y) = matrix[:, 0].T, matrix[:, 1].T
-    rows = np.stack([d, -b, b * y - d * x, -c, a, c * x - a * y], axis=1) / (a * d - b * c)[:, None]
+    with np.errstate(all="ignore"):
+        rows = np.stack([d, -b, b * y - d * x, -c, a, c * x - a * y], axis=1) / (a * d - b * c)[:, None]
     return rows.reshape(-1, 2, 3)

@@ -1,10 +1,9 @@
 """Colour ops. Each gives a matrix; their product recolours the picture in one pass and is clipped once."""
 
 import numpy as np
-import tensorflow as tf
 from pydantic import Field
 
-from datamods.augment.ops import ColourOp, Frame, per_example
+from datamods.augment.ops import ColourOp, Frame
 from datamods.draws import Draws
 from datamods.settings import Interval, Share
 
@@ -66,16 +65,3 @@ class Saturation(_ChromaOp):
 
     def matrix(self, draws: Draws) -> np.ndarray:
         return colour_matrix(_GREY + draws.uniform(*self.factor, (1, 1)) * (np.eye(3) - _GREY))
-
-
-def recolour(pixels: tf.Tensor, matrix: tf.Tensor, cover: tf.Tensor | float = 1.0) -> tf.Tensor:
-    """Applies `matrix` [B, (T,) C + 1, C] to float [B, (T,) H, W, C] in 0 to 255, and clips.
-
-    `cover` is the share of each pixel that is picture and not padding; `pixels` are already scaled by it.
-    """
-    # Broadcasting each channel against a row compiles to code three times as fast as stacking three sums.
-    *rows, offset = (per_example(row, pixels, trailing=1) for row in tf.unstack(matrix, axis=-2))
-    result = offset * cover
-    for channel, row in enumerate(rows):
-        result += pixels[..., channel : channel + 1] * row
-    return tf.minimum(tf.maximum(result, 0.0), 255.0 * cover)

@@ -1,20 +1,25 @@
 """The kinds of field, which decide how each follows the picture."""
 
 import dataclasses
-from typing import Literal
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
 
 import numpy as np
 
+from datamods.augment.ops import Frame
+
+Batch = dict[str, Any]
 Kind = Literal["image", "mask", "maps", "points", "box", "vector", "label", "fact"]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Field:
     """How one field of an example behaves under augmentation. Fields that are not declared pass through.
 
     Attributes:
         kind: One of
-            `image`: uint8 [(T,) H, W, C], interpolated and recoloured; comes out as float32 in 0 to 255.
+            `image`: uint8 [(T,) H, W, C], interpolated and recoloured; comes out as float32 in `value_range`.
             `mask`: whole numbers [(T,) H, W, 1], copied from the nearest pixel.
             `maps`: float32 [H, W, J], interpolated, with 0 as padding.
             `points`: [J, 2] as (x, y); the bool field `visible` [J] is cleared for those that leave the frame.
@@ -28,6 +33,10 @@ class Field:
         mirror: The order of the J joints or maps after a mirror.
         spoiled_by: What would make a fact untrue: "mirror" (any geometry), "warp" (geometry that may crop, pad
             or scale) or "colour".
+        value_range: What an image's 0 and 255 become.
+        mean: Subtracted from an image after that: [C], or [T, H, W, C].
+        bgr: Whether an image comes out with its channels reversed. `mean` is in that order too.
+        rounded: Whether an image is last clipped and rounded to 8 bits, as a file would be.
     """
 
     kind: Kind
@@ -36,6 +45,61 @@ class Field:
     fill: int = 0
     mirror: tuple[int, ...] | None = None
     spoiled_by: Literal["mirror", "warp", "colour"] | None = None
+    value_range: tuple[float, float] = (0.0, 255.0)
+    mean: np.ndarray | None = None
+    bgr: bool = False
+    rounded: bool = False
+
+    @functools.cached_property
+    def scaling(self) -> Callable[[int], tuple[np.ndarray, np.float32]]:
+        """Gives `shift` [1 or T, 1 or H, 1 or W·C] and `gain` for a width.
+
+        Adding before scaling keeps the ends of [0, 1] and [-1, 1] exact.
+        """
+        gain = (self.value_range[1] - self.value_range[0]) / 255
+        shift = ((self.value_range[0] - np.asarray(0 if self.mean is None else self.mean, float)) / gain).astype(
+            np.float32
+        )
+
+        @functools.lru_cache(1)
+        def at_width(width: int) -> tuple[np.ndarray, np.float32]:
+            rows = np.tile(shift, width) if shift.ndim == 1 else shift
+            return np.ascontiguousarray(rows.reshape(*(rows.shape[:2] if rows.ndim == 4 else (1, 1)), -1)), np.float32(
+                gain
+            )
+
+        return at_width
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Canvas:
+    """What a datamodule tells the augmenter about its examples.
+
+    Attributes:
+        fields: The kind of each field.
+        frame: The size and units of the model's input.
+        input: The field that pixel and mixing ops change.
+        derive: Names a field and the function that makes `input` from a stack of it, when `input` is not stored.
+        size: Height and width that geometry works in, if not those of `frame`.
+        covered: Whether every stored picture covers the frame before it is moved.
+        reflect: Whether padding mirrors the picture, or else is `fill`.
+        fill: The grey level of padding, from 0 to 255.
+        colours: Colour draws for each example: 1, or a clip's length for one a frame.
+        classes: The number of classes, if examples may be mixed.
+        targets: Makes dense labels from the moved, compact ones. Unlike `finish`, it gets any number of examples.
+    """
+
+    fields: Mapping[str, Field]
+    frame: Frame
+    input: str = "image"
+    derive: tuple[str, Callable[[np.ndarray], np.ndarray]] | None = None
+    size: tuple[int, int] | None = None
+    covered: bool = True
+    reflect: bool = True
+    fill: float = 128.0
+    colours: int = 1
+    classes: int | None = None
+    targets: Callable[[Batch], Batch] | None = None
 
 
 def move_points(points: np.ndarray, matrix: np.ndarray) -> np.ndarray:

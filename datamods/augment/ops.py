@@ -1,11 +1,10 @@
-"""What an op is. Ops draw small parameters on the host; shared code applies them to the pixels."""
+"""What an op is. Ops draw small parameters, and shared code applies them to the pixels and the labels."""
 
 import dataclasses
 from abc import abstractmethod
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
-import tensorflow as tf
 
 from datamods.draws import Draws
 from datamods.settings import Settings, Share
@@ -18,6 +17,10 @@ class Frame:
     size: tuple[int, int] | None  # Height and width; None for a vector.
     channels: int = 3
     value_range: tuple[float, float] = (0.0, 255.0)  # What 0 and 255 become in a finished batch.
+
+
+def grey_or_rgb(frame: Frame) -> str | None:
+    return None if frame.channels in (1, 3) else f"it needs 1 or 3 channels, and the pictures have {frame.channels}"
 
 
 class Op(Settings):
@@ -37,7 +40,7 @@ class GeometricOp(Op):
     """Moves the picture, and with it every label."""
 
     moves: ClassVar[frozenset[str]] = frozenset({"any"})
-    """A promise that allows exact, cheaper code: only mirrors ("x", "y"), "transpose" or whole-pixel "shift"."""
+    """A promise that keeps more labels true: only mirrors ("x", "y"), "transpose" or whole-pixel "shift"."""
 
     @abstractmethod
     def matrix(self, draws: Draws, size: tuple[int, int]) -> np.ndarray:
@@ -47,24 +50,31 @@ class GeometricOp(Op):
 class ColourOp(Op):
     """Changes every pixel by one affine map of its colour."""
 
+    def objection(self, frame: Frame) -> str | None:
+        return super().objection(frame) or grey_or_rgb(frame)
+
     @abstractmethod
     def matrix(self, draws: Draws) -> np.ndarray:
         """Returns [B, 4, 4]: maps (r, g, b, 1), with the value range taken as 0 to 1."""
 
 
 class PixelOp(Op):
-    """Changes the model's input and no label."""
+    """Changes the model's input and no label, with any NumPy or OpenCV code. Several threads call it at once."""
 
+    dtype: ClassVar[type | None] = np.float32
+    """Of the pictures that `apply` gets, which are 0 to 255: `np.float32`, `np.uint8`, or None for either."""
+    stacked: ClassVar[bool] = False
+    """Whether `apply` takes several examples, [B, (T,) H, W, C], with a row of `drawn` for each."""
     optical: ClassVar[bool] = False
-    """Whether it acts before super-resolution's reduction, as a lens does, and so before the other pixel ops."""
+    """Whether it acts before super-resolution's reduction, as a lens does, if only such ops are written before it."""
 
-    @abstractmethod
     def draw(self, draws: Draws, frame: Frame) -> np.ndarray:
-        """Returns the parameters of each example, [B, ...]."""
+        """Returns the parameters of each example, [B, ...]. By default, a seed."""
+        return draws.integers(0, 2**32 - 1)
 
     @abstractmethod
-    def apply(self, values: tf.Tensor, drawn: tf.Tensor, frame: Frame) -> tf.Tensor:
-        """Changes float32 [B, (T,) H, W, C] in 0 to 255, with TensorFlow ops that XLA can compile."""
+    def apply(self, values: np.ndarray, drawn: Any, frame: Frame) -> np.ndarray:
+        """Returns one RGB picture [H, W, C] changed, in place or not. A clip's frames come with the same `drawn`."""
 
 
 class MixingOp(Op):
@@ -73,17 +83,3 @@ class MixingOp(Op):
     @abstractmethod
     def draw(self, draws: Draws, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
         """Returns the partner's weight [B], and the box [B, 4] (x0, y0, x1, y1) in which it applies."""
-
-
-def per_example(values: tf.Tensor, like: tf.Tensor, trailing: int = 0) -> tf.Tensor:
-    """Puts axes of size 1 before the last `trailing` axes of `values`, so that it broadcasts against `like`."""
-    for _ in range(like.shape.rank - values.shape.rank):
-        values = tf.expand_dims(values, -1 - trailing)
-    return values
-
-
-def inside(box: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
-    """Returns bool [B, (1,) H, W, 1]: which pixels of `like` lie in each (x0, y0, x1, y1) of `box`."""
-    x0, y0, x1, y1 = (per_example(edge, like) for edge in tf.unstack(box, axis=1))
-    x, y = tf.range(like.shape[-2])[:, None], tf.range(like.shape[-3])[:, None, None]
-    return (x >= x0) & (x < x1) & (y >= y0) & (y < y1)

@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from datamods.augment.augmenter import Augmenter, Canvas
-from datamods.augment.fields import Field
+from datamods.augment.augmenter import Augmenter
+from datamods.augment.fields import Canvas, Field
 from datamods.augment.ops import Frame, Op
 from datamods.draws import Draws, root_key
 from datamods.errors import DataError
@@ -46,8 +45,8 @@ def augment_image(
         raise DataError(
             f"The image should be [H, W, 3] or [H, W, 1], uint8 or in [0, 1]; it is {pixels.dtype} {pixels.shape}."
         )
-    examples: dict[str, Any] = {"image": pixels[None].astype(np.float32) * scale}
-    fields = {"image": Field("image")}
+    examples: dict[str, Any] = {"image": pixels[None] if scale == 1 else pixels[None].astype(np.float32) * scale}
+    fields = {"image": Field("image", value_range=(0, 1))}
     if points is not None:
         examples["keypoints"] = np.asarray(points, float).reshape(1, -1, 2)
         examples["visible"] = np.isfinite(examples["keypoints"]).all(axis=-1)
@@ -59,8 +58,5 @@ def augment_image(
         examples["box"], fields["box"] = np.asarray(box, float).reshape(1, 4), Field("box")
     frame = Frame(size=(pixels.shape[0], pixels.shape[1]), channels=pixels.shape[2], value_range=(0, 1))
     augmenter = Augmenter(ops, Canvas(fields=fields, frame=frame, reflect=fill is None, fill=255 * (fill or 0)))
-    compact = augmenter.plan(examples, Draws(root_key(seed, "standalone")))
-    batch = {
-        name: value.numpy()[0] for name, value in augmenter.apply(tf.nest.map_structure(tf.constant, compact)).items()
-    }
-    return batch | {"image": batch["image"] / np.float32(255)}
+    batch = augmenter.plan(examples, Draws(root_key(seed, "standalone"))).render(0, 1)
+    return {name: value[0] for name, value in batch.items()}

@@ -1,15 +1,17 @@
 """`datamods bench`."""
 
 import argparse
+import itertools
 import logging
 import time
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from datamods.commands.config import build
-from datamods.pipeline.feed import plain
 from datamods.pipeline.module import DataModule
-from datamods.pipeline.source import cores, decode_all
+from datamods.pipeline.source import decode_all
 
 log = logging.getLogger(__name__)
 
@@ -41,14 +43,22 @@ def run(flags: argparse.Namespace) -> None:
     start = time.perf_counter()
     module = build(flags.config["data"], "data").prepare()
     log.info("Opened in %.1f s.", time.perf_counter() - start)
-    log.info("%-28s%12s examples/s", "cold: decoding the files", f"{_decoded_a_second(module, flags.seconds):,.0f}")
-    compact = module.train_dataset(compact=True)
-    stages = {"reading": compact}
-    if module.needs_finishing(True):
-        finish = plain(lambda batch: module.finisher(True)(batch))
-        stages["augmenting and finishing"] = compact.take(1).cache().repeat().map(finish, cores() + 1)
-    rates = {}
-    for name, dataset in (stages | {"the whole pipeline": module.train_dataset()}).items():
-        rates[name] = batches_a_second(dataset, flags.seconds) * module.global_batch
-        log.info("%-32s%8s %s/s", f"warm: {name}", f"{rates[name]:,.0f}", "episodes" if module.episodic else "examples")
-    log.info("The limit is %s. With a GPU, the host does only the reading.", min(stages, key=rates.__getitem__))
+    log.info("%-36s%12s examples/s", "cold: decoding the files", f"{_decoded_a_second(module, flags.seconds):,.0f}")
+    unit = "episodes" if module.episodic else "examples"
+    size = module.global_batch
+    many = size * (max(256 // size, 1) if all(table.cached for table in module.tables) else 1)
+    plans = (
+        module.plan("train", module.train_picks(start + np.arange(many)), True) for start in itertools.count(0, many)
+    )
+    render = next(plans)
+    stages = {
+        "reading and drawing": batches_a_second(plans, flags.seconds) * many,
+        "making the pixels": batches_a_second(itertools.starmap(render, itertools.repeat((0, size))), flags.seconds)
+        * size,
+    }
+    rates = {f"{name}, one core": rate for name, rate in stages.items()}
+    for name, rate in (
+        rates | {"the whole pipeline": batches_a_second(module.train_dataset(), flags.seconds) * size}
+    ).items():
+        log.info("%-36s%12s %s/s", f"warm: {name}", f"{rate:,.0f}", unit)
+    log.info("The limit is %s.", min(stages, key=stages.__getitem__))

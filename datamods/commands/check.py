@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from datamods.commands.config import build
 from datamods.commands.console import start_logging
-from datamods.commands.job import build_task, scored_splits
+from datamods.commands.job import scored_splits
 from datamods.errors import DataError, DatamodsError
 from datamods.pipeline.account import account
 from datamods.pipeline.module import DataModule
@@ -60,11 +60,10 @@ def _survey(module: DataModule) -> list[str]:
         log.info("%s: %d examples; '%s' is stored as %s", name, len(split), field, stored)
         if counts := module.class_counts(name):
             log.info("  %d classes: %s", len(counts), _balance(module, name))
-    batches = module.train_dataset() if "train" in module.splits else module.eval_dataset(next(iter(module.splits)))
-    log.info(
-        "A batch: %s",
-        ", ".join(f"{name} {spec.dtype.name} {spec.shape}" for name, spec in batches.element_spec.items()),
+    batch = (
+        module.sample(np.arange(module.global_batch)) if "train" in module.splits else next(module.eval_batches(name))
     )
+    log.info("A batch: %s", ", ".join(f"{name} {value.dtype} {value.shape}" for name, value in batch.items()))
     return repeats
 
 
@@ -84,8 +83,7 @@ def run(flags: argparse.Namespace) -> None:
         handler.addFilter(lambda record: not str(record.msg).startswith("Skipping"))
     try:
         problems += _survey(module.prepare())
-        if flags.config.get("model"):
-            build_task(flags.config, module).set_aside_unscorable(scored_splits(module))
+        module.set_aside_unscorable(scored_splits(module))
         if not any(table.skipped for table in module.tables):
             start_logging(logging.ERROR)  # What training itself would refuse; all else has been said.
             strict.prepare()

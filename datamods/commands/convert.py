@@ -52,7 +52,7 @@ def _write_shards(
 
 
 def _examples(module: DataModule, split: str) -> Iterator[dict[str, np.ndarray]]:
-    for batch in module.eval_dataset(split).as_numpy_iterator():
+    for batch in module.eval_batches(split):
         yield from ({name: value[row] for name, value in batch.items()} for row in np.flatnonzero(batch["valid"]))
 
 

@@ -217,7 +217,7 @@ def run(flags: argparse.Namespace) -> None:
         )
     scorer, state = restored(flags, config, module)
     task, folder = scorer.task, new_path(flags.out, flags.run / f"eval-{name}")
-    task.set_aside_unscorable([split])
+    module.set_aside_unscorable([split])
     rows, path = scorer.rows(split), ", ".join(part.table.source.path for part in module.members()[split])
     with whole(folder) as partial:
         partial.mkdir()

@@ -144,7 +144,8 @@ def _opened(config: Config, folder: Path, saved: dict[str, Any] | None) -> "Task
         ledger.without_copies_in_training(module)
     log.info("%s", "\n".join(account(module.prepare())))
     module.split("train")
-    (task := build_task(config, module)).set_aside_unscorable(scored_splits(module))
+    task = build_task(config, module)
+    module.set_aside_unscorable(scored_splits(module))
     for part in (part for name, parts in module.members().items() if name != "train" for part in parts):
         if not saved and not part.table.cached:  # Or damage would only show at the first validation.
             for index in tqdm(part.index[:, None], "Checking", leave=False, disable=None):

@@ -18,6 +18,7 @@ _COMMANDS = {
     "bench": "measure examples a second, cold and warm, and find the slowest stage",
     "cache": "list or remove caches",
 }
+_NEED_TENSORFLOW = ("eval", "export", "preview", "bench")
 
 
 def _positive(text: str) -> int:
@@ -76,7 +77,8 @@ def main(arguments: list[str] | None = None) -> None:
             return
         if "run" not in flags:  # A mistyped key is reported before TensorFlow loads.
             flags.config = compose(flags.overrides, flags.config_dir)
-        if command != "cache":
+        if command in _NEED_TENSORFLOW:
             console.import_tensorflow()
-            check_names(getattr(flags, "config", None))
+        if command != "cache" and "config" in flags:  # The names of a model's settings cannot be known without Keras.
+            check_names(flags.config if command in _NEED_TENSORFLOW else {"data": flags.config["data"]})
         importlib.import_module(f"datamods.commands.{command}").run(flags)

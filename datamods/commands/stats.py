@@ -5,8 +5,8 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
+import cv2
 import numpy as np
-import tensorflow as tf
 from tqdm import tqdm
 
 from datamods.commands import console
@@ -26,7 +26,15 @@ def _inputs(module: DataModule) -> Iterator[np.ndarray]:
     if isinstance(module, Episodic):
         yield from module.inputs(module.split("train"))
     else:
-        yield from (inputs.numpy() for inputs, _ in module.eval_pairs("train"))
+        yield from (np.asarray(module.pair(batch)[0])[batch["valid"]] for batch in module.eval_batches("train"))
+
+
+def _moments(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the mean and the variance of each column. NumPy would sum a few long columns several times as slowly."""
+    if rows.shape[1] > 4:
+        return rows.mean(axis=0, dtype=np.float64), rows.var(axis=0, dtype=np.float64)
+    mean, deviation = cv2.meanStdDev(rows[None].astype(np.float64))
+    return np.ravel(mean), np.ravel(deviation) ** 2
 
 
 def _shown(values: np.ndarray) -> str:
@@ -42,8 +50,8 @@ def run(flags: argparse.Namespace) -> None:
     module = (module.replace(mean=None) if clips else module).prepare()
     count, examples, mean, spread, total = 0, 0, np.zeros(1), np.zeros(1), np.zeros(1)
     for inputs in tqdm(_inputs(module), "Reading", unit=" batches", leave=False, disable=None):
-        rows = tf.cast(tf.reshape(inputs, [-1, inputs.shape[-1]]), tf.float64)
-        own, variance = (moment.numpy() for moment in tf.nn.moments(rows, [0]))
+        rows = inputs.reshape(-1, inputs.shape[-1])
+        own, variance = _moments(rows)
         share = len(rows) / (count + len(rows))
         spread = spread + variance * len(rows) + (own - mean) ** 2 * count * share
         mean, count, examples = mean + (own - mean) * share, count + len(rows), examples + len(inputs)

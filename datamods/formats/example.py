@@ -8,24 +8,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
-from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory, text_format
+from google.protobuf import message
 
 from datamods.errors import DataError
-
-_SCHEMA = """
-    name: "shallow_example.proto" syntax: "proto3"
-    message_type { name: "Example" field { name: "features" number: 1 type_name: ".Features" } }
-    message_type { name: "Features" field { name: "entries" number: 1 label: LABEL_REPEATED type_name: ".Entry" } }
-    message_type {
-        name: "Entry"
-        field { name: "name" number: 1 type: TYPE_STRING }
-        field { name: "parts" number: 2 label: LABEL_REPEATED type: TYPE_BYTES }
-    }
-"""
-_POOL = descriptor_pool.DescriptorPool()
-_POOL.Add(text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto()))
-_Example: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("Example"))
+from datamods.formats.messages import Feature, ShallowExample
 
 _BYTES, _FLOATS, _FIRST = 1, 2, 1  # Field numbers: a Feature's two bulky kinds, and the values of any list.
 _ONE_BYTE = 0x010A  # "Field 1, length 1", as a little-endian pair.
@@ -58,7 +44,7 @@ class Features:
 
     def __init__(self, record: bytes | memoryview) -> None:
         try:
-            entries = _Example.FromString(record).features.entries
+            entries = ShallowExample.FromString(record).features.entries
         except (message.DecodeError, UnicodeDecodeError):
             raise DataError(_UNPARSED) from None
         self._entries = {entry.name: entry for entry in entries}
@@ -74,7 +60,7 @@ class Features:
 
     def _parsed(self, name: str) -> Any:
         try:
-            return tf.train.Feature.FromString(self._raw(name))
+            return Feature.FromString(self._raw(name))
         except message.DecodeError:
             raise DataError(f"'{name}' is {_UNPARSED}") from None
 
@@ -127,12 +113,12 @@ class Features:
 
 def serialize(features: Mapping[str, bytes | int | np.ndarray]) -> bytes:
     """Writes bytes as one string, an int as one int64, uint8 arrays a string to a value, and others as floats."""
-    example = _Example()
+    example = ShallowExample()
     for name, value in features.items():
         if isinstance(value, bytes):
             feature = _wrap(_BYTES, _wrap(_FIRST, value))
         elif isinstance(value, int):
-            feature = tf.train.Feature(int64_list={"value": [value]}).SerializeToString()
+            feature = Feature(int64_list={"value": [value]}).SerializeToString()
         elif value.dtype == np.uint8:
             strings = np.empty(value.size, [("head", "<u2"), ("value", "u1")])
             strings["head"], strings["value"] = _ONE_BYTE, value.ravel()

@@ -8,13 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from google.protobuf.message import DecodeError
-from tensorflow.core.framework import tensor_pb2
 
 from datamods.errors import DataError
 from datamods.formats.example import Features, serialize
-from datamods.formats.images import decode_image, resize
+from datamods.formats.messages import FLOAT32, Tensor
 from datamods.formats.text import read_json
 from datamods.formats.tfrecord import write_records
 
@@ -182,8 +180,10 @@ def image_record(encoded: bytes, label: int) -> bytes:
 
 def embedding_record(embedding: np.ndarray, label: int) -> bytes:
     """Writes a vector as a float list, and any other shape as a serialised tensor, which keeps the shape."""
-    values = embedding.astype(np.float32)
-    stored = values if values.ndim == 1 else tf.make_tensor_proto(values).SerializeToString()
+    stored = embedding.astype("<f4")
+    if stored.ndim != 1:
+        shape = {"dim": [{"size": side} for side in stored.shape]}
+        stored = Tensor(dtype=FLOAT32, tensor_shape=shape, tensor_content=stored.tobytes()).SerializeToString()
     return serialize({EMBEDDING: stored, EMBEDDING_LABEL: label})
 
 
@@ -207,33 +207,11 @@ def record_embedding(features: Features) -> np.ndarray:
     if features.holds_floats(EMBEDDING):
         return features.floats(EMBEDDING)
     try:
-        tensor = tensor_pb2.TensorProto.FromString(features.blob(EMBEDDING))
+        tensor = Tensor.FromString(features.blob(EMBEDDING))
         values = np.frombuffer(tensor.tensor_content, "<f4") if tensor.tensor_content else np.float32(tensor.float_val)
         shape = [side.size for side in tensor.tensor_shape.dim]
-        if tensor.dtype != tf.float32.as_datatype_enum or tensor.tensor_shape.unknown_rank or min(shape, default=1) < 1:
+        if tensor.dtype != FLOAT32 or tensor.tensor_shape.unknown_rank or min(shape, default=1) < 1:
             raise ValueError
         return np.reshape(values, shape)
     except (DecodeError, ValueError):
         raise DataError(f"'{EMBEDDING}' is not a serialised float32 tensor. Check how the file was written.") from None
-
-
-def _in_graph(decode: Callable[[Features], np.ndarray], record: tf.Tensor) -> tf.Tensor:
-    return tf.numpy_function(
-        lambda data: decode(Features(np.asarray(data, object).item())), [record], tf.float32, stateful=False
-    )
-
-
-def decode_image_record(record: tf.Tensor, size: int = 84) -> tf.Tensor:
-    """For `Dataset.map`: one serialised example to float32 [size, size, 3] in [-1, 1], by Meta-Dataset's resize."""
-
-    def decode(features: Features) -> np.ndarray:
-        image = decode_image(record_image(features))
-        return (resize(image, (size, size), "corners") / np.float32(127.5) - 1).astype(np.float32)
-
-    return tf.ensure_shape(_in_graph(decode, record), [size, size, 3])
-
-
-def decode_embedding_record(record: tf.Tensor, shape: Sequence[int] | None = None) -> tf.Tensor:
-    """For `Dataset.map`: one serialised example, in either form, to its float32 embedding."""
-    embedding = _in_graph(record_embedding, record)
-    return embedding if shape is None else tf.reshape(embedding, shape)

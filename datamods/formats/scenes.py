@@ -5,13 +5,11 @@ import math
 from collections.abc import Iterable, Mapping
 
 import numpy as np
-import tensorflow as tf
 
 from datamods.errors import ConfigError, DataError, located, suggest
 from datamods.formats import tfrecord
 from datamods.formats.example import Features, serialize
-from datamods.formats.files import PathLike, find_files
-from datamods.formats.kinds import RECORDS, kind_of
+from datamods.formats.files import PathLike
 
 Scene = dict[str, np.ndarray]
 
@@ -172,33 +170,3 @@ def write_scenes(
             return encode_scene(scene, layout)
 
     return tfrecord.write_records(path, (encoded(*item) for item in enumerate(scenes)), layout.compression)
-
-
-def read_scenes(
-    path: PathLike,
-    variant: str = "train",
-    read_buffer_size: int | None = None,
-    map_parallel_calls: int | None = None,
-    dataset: str = "objects_room",
-) -> tf.data.Dataset:
-    """Streams unbatched scenes in file order, with no cache: uint8 `image`, 0/255 `mask` and the factors."""
-    layout = layout_of(dataset, variant)
-    _, files = find_files(path, lambda file: kind_of(file) == RECORDS, "record files")
-    first, _ = next(tfrecord.read_bodies(files[0]))
-    with located(f"{files[0]}, record 0"):
-        sample = decode_scene(Features(tfrecord.verified(first)), layout)
-
-    def decode(record: bytes, file: bytes, number: int) -> list[np.ndarray]:
-        with located(f"{file.decode()}, record {number}"):
-            return list(decode_scene(Features(record), layout).values())
-
-    def parse(file: tf.Tensor, number: tf.Tensor, record: tf.Tensor) -> dict[str, tf.Tensor]:
-        values = tf.numpy_function(decode, [record, file, number], [v.dtype for v in sample.values()], stateful=False)
-        return {name: tf.ensure_shape(value, sample[name].shape) for name, value in zip(sample, values)}
-
-    def records(file: tf.Tensor, compression: tf.Tensor) -> tf.data.Dataset:
-        numbered = tf.data.TFRecordDataset(file, compression, read_buffer_size).enumerate()
-        return numbered.map(lambda number, record: (file, number, record))
-
-    sources = tf.data.Dataset.from_tensor_slices((files, [tfrecord.compression_of(file) for file in files]))
-    return sources.flat_map(records).map(parse, num_parallel_calls=map_parallel_calls)

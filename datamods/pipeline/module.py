@@ -3,27 +3,29 @@
 import dataclasses
 import functools
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Mapping
-from typing import Any, ClassVar, Literal, Self, TypeVar
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
-import tensorflow as tf
 from pydantic import Field
 
 from datamods.augment import Canvas, MixingOp, Op, picture_ops
-from datamods.augment.augmenter import PARTNER, Augmenter
+from datamods.augment.augmenter import Augmenter
+from datamods.augment.plan import Plan
 from datamods.draws import Draws, mix, root_key
-from datamods.errors import ConfigError
+from datamods.errors import SKIP_ADVICE, ConfigError, DataError
 from datamods.pipeline.data import Data
-from datamods.pipeline.feed import ENDLESS, Batch, Kernel, Share, feed, plain
+from datamods.pipeline.feed import ENDLESS, Batch, Feed, Render, ReplicaSlice
 from datamods.pipeline.order import Order
 from datamods.pipeline.splits import Split
 from datamods.pipeline.table import Examples
 from datamods.settings import Count
 
+if TYPE_CHECKING:
+    import tensorflow as tf
+
 Ops = Mapping[str, Op | None] | None
 Border = Literal["reflect", "constant"]
-Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,31 +36,13 @@ class Picks:
         index: Their positions in the source.
         draws: Their random streams, or None in evaluation.
         fields: Anything else that is known of each, which joins the batch.
-        in_place: The fields that may be left in the cache, as `Strips`.
+        in_place: The fields that may be left in the cache, as `Views`.
     """
 
     index: np.ndarray
     draws: Draws | None = None
     fields: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     in_place: Collection[str] = ()
-
-
-def pictures_untouched(read: Method) -> Method:
-    """Marks a `read` that does not look at pictures of one size, which then need not be copied for it."""
-    read.__dict__["pictures_untouched"] = True
-    return read
-
-
-def examplewise(finish: Method) -> Method:
-    """Marks a `finish` whose every field has a row for each example alone, so that small batches can share a call."""
-    finish.__dict__["examplewise"] = True
-    return finish
-
-
-def to_range(pixels: tf.Tensor, bounds: tuple[float, float]) -> tf.Tensor:
-    """Maps 0 to 255 onto `bounds`. Adding before scaling keeps the ends of [0, 1] and [-1, 1] exact."""
-    step = (bounds[1] - bounds[0]) / 255
-    return (pixels + bounds[0] / step) * step if bounds[0] else pixels * step
 
 
 class DataModule(Data):
@@ -79,9 +63,9 @@ class DataModule(Data):
     def canvas(self, training: bool) -> Canvas:
         """Describes the fields to the augmenter."""
 
-    @abstractmethod
     def finish(self, batch: Batch) -> Batch:
-        """Makes the final fields from augmented ones, whose images are float32 in 0 to 255. XLA compiles it."""
+        """Makes the final fields of one batch of augmented NumPy arrays. Several threads call it at once."""
+        return batch
 
     @abstractmethod
     def pair(self, batch: Batch) -> tuple[Any, Any]:
@@ -94,9 +78,11 @@ class DataModule(Data):
     def caption(self, example: Batch) -> str:
         return f"#{example['index']}"
 
-    @pictures_untouched
     def read(self, split: Split, picks: Picks) -> Examples:
-        """Returns the stored fields of some examples. Override it to choose windows or to add fields."""
+        """Returns the stored fields of some examples. Override it to choose windows or to add fields.
+
+        Pictures may come as `Views` of the cache, of which `np.asarray` makes an array.
+        """
         return split.table.read(picks.index, in_place=picks.in_place)
 
     @property
@@ -132,6 +118,22 @@ class DataModule(Data):
         for part in ("support", "query") if self.episodic else ("both",):
             self.augmenter(True, True, part)
         return self
+
+    def unscorable(self, split: Split) -> dict[int, str]:
+        """Returns what is wrong with each example that can be read and yet not scored, without decoding any."""
+        return {}
+
+    def set_aside_unscorable(self, names: Sequence[str]) -> None:
+        """Treats such examples of these splits as bad ones: they are an error, or with `skip_bad` left out."""
+        members = self.members()
+        for name in names:
+            for at, part in enumerate(members[name]):
+                if faults := self.unscorable(part):
+                    if not self.skip_bad:
+                        raise DataError(f"{faults[min(faults)]} {SKIP_ADVICE}")
+                    part.table.bad |= faults
+                    members[name][at] = part.where(~np.isin(part.index, list(faults)))
+                    self.assign(members)
 
     # Which examples come when.
 
@@ -190,117 +192,103 @@ class DataModule(Data):
         return False
 
     def stored(self, split: str, picks: Picks, augmenter: Augmenter) -> Examples:
-        in_place = augmenter.pictures if hasattr(self.read, "pictures_untouched") else ()
+        in_place = {*augmenter.pictures, augmenter.canvas.input}
         return self.read(self.split(split), dataclasses.replace(picks, in_place=in_place))
 
-    def compact(self, split: str, picks: Picks, augmented: bool) -> Batch:
-        """Does the host's work: reads the examples and draws the ops' parameters."""
+    def plan(self, split: str, picks: Picks, augmented: bool) -> Render:
+        """Finds the examples and draws their ops. Returns the function that makes the pixels of a run of them."""
         augmenter = self.augmenter(picks.draws is not None, augmented)
 
-        def planned(picks: Picks) -> Batch:
+        def planned(picks: Picks) -> Plan:
             examples = {"index": picks.index, **picks.fields, **self.stored(split, picks, augmenter)}
             return augmenter.plan(examples, picks.draws)
 
-        if not augmenter.mixes:
-            return planned(picks)
-        assert picks.draws is not None
-        draws, index = picks.draws.named("partner"), self.split(split).index
-        partners = Picks(index[draws.integers(0, len(index) - 1)], draws.named("draws"))
-        return augmenter.plan_mixing(planned(picks), planned(partners), picks.draws)
+        plan = planned(picks)
+        if augmenter.mixes:
+            assert picks.draws is not None
+            draws, index = picks.draws.named("partner"), self.split(split).index
+            plan.fields["partner_index"] = partners = index[draws.integers(0, len(index) - 1)]
+            keys = draws.named("draws").keys
+            augmenter.mix(plan, picks.draws, lambda rows: planned(Picks(partners[rows], Draws(keys[rows]))))
+        return plan.render
 
-    def process(self, training: bool, augmented: bool, compact: Batch) -> Batch:
-        return self.finish(self.augmenter(training, augmented).apply(compact))
+    def _feed(self, split: str, plan: Callable[[np.ndarray], Render], **layout: Any) -> Feed:
+        finish = None if type(self).finish is DataModule.finish else self.finish
+        return Feed(plan, finish, cached=self.split(split).table.cached, **layout)
 
-    def finisher(self, training: bool, augmented: bool = True) -> Callable[[Batch], Batch]:
-        """Returns the compiled function from a compact batch to a finished one, for the host or an accelerator."""
-        if (key := (training, training and augmented)) not in self._memo:
-            self._memo[key] = tf.function(functools.partial(self.process, *key), jit_compile=True, autograph=False)
-        return self._memo[key]
-
-    def needs_finishing(self, training: bool) -> bool:
-        """False when compact batches are already finished ones, which saves a copy."""
-        return True
-
-    def _feed(
-        self, read: Callable[[np.ndarray], Batch], split: str, training: bool, compact: bool, **layout: Any
-    ) -> tf.data.Dataset:
-        augmenter, table = self.augmenter(training, training), self.split(split).table
-        alone = self.whole_eval_images and not training
-        varies = alone or (table.source.ragged and not augmenter.mirrors_only)
-        loose = [prefix + name for name in augmenter.pictures for prefix in ("", PARTNER) if varies]
-        finishes = not compact and self.needs_finishing(training)
-        if (key := ("kernel", training, finishes)) not in self._memo:
-            process = functools.partial(self.process, training, training)
-            self._memo[key] = Kernel(process, hasattr(self.finish, "examplewise")) if finishes else Kernel()
-        light = table.cached and hasattr(self.read, "pictures_untouched")
-        return feed(read, self._memo[key], loose=loose, alone=alone, light=light, **layout)
-
-    def train_dataset(
-        self, start_step: int = 0, context: tf.distribute.InputContext | None = None, compact: bool = False
-    ) -> tf.data.Dataset:
-        """Returns endless augmented batches, as dicts.
-
-        Args:
-            start_step: The first step to give; earlier ones cost nothing.
-            context: Gives only one worker's slice of each batch, as one element for each of its replicas.
-            compact: Stops before `finisher`, so that the caller can run that on an accelerator.
-        """
+    def _train_feed(self, start_step: int, replicas: ReplicaSlice) -> Feed:
         if start_step < 0:
             raise ConfigError(f"start_step={start_step} should be 0 or more.")
-        share = Share.of(context)
         return self._feed(
-            lambda positions: self.compact("train", self.train_picks(positions), augmented=True),
             "train",
-            True,
-            compact,
-            size=share.divide(self.global_batch),
-            share=share,
+            lambda positions: self.plan("train", self.train_picks(positions), augmented=True),
+            size=replicas.divide(self.global_batch),
+            replicas=replicas,
             steps=range(start_step, ENDLESS),
         )
 
-    def eval_dataset(
-        self, split: str = "val", context: tf.distribute.InputContext | None = None, compact: bool = False
-    ) -> tf.data.Dataset:
-        """Returns every example of a split once, in source order and without augmentation.
+    def _eval_feed(self, split: str, replicas: ReplicaSlice) -> Feed:
+        count, alone = self.count(split), self.whole_eval_images
+        size = 1 if alone else -(-self.global_batch // replicas.total)
+
+        def plan(positions: np.ndarray) -> Render:
+            render = self.plan(split, self.eval_picks(split, np.minimum(positions, count - 1)), augmented=False)
+            return lambda start, stop: self.padded(render(start, stop), positions[start:stop] < count)
+
+        steps = range(-(-count // (size * replicas.total)))
+        return self._feed(split, plan, size=size, replicas=replicas, steps=steps, alone=alone)
+
+    def train_batches(self, start_step: int = 0) -> Iterator[Batch]:
+        """Yields endless augmented batches as dicts of NumPy arrays, from `start_step`; earlier steps cost nothing."""
+        return iter(self._train_feed(start_step, ReplicaSlice()))
+
+    def eval_batches(self, split: str = "val") -> Iterator[Batch]:
+        """Yields every example of a split once, in source order and without augmentation.
 
         The last batch is padded: there `valid` is false and `index` is -1.
         """
-        share, count = Share.of(context), self.count(split)
-        size = 1 if self.whole_eval_images else -(-self.global_batch // share.total)
+        return iter(self._eval_feed(split, ReplicaSlice()))
 
-        def read(positions: np.ndarray) -> Batch:
-            picks, valid = self.eval_picks(split, np.minimum(positions, count - 1)), positions < count
-            return self.padded(self.compact(split, picks, augmented=False), valid)
+    def train_dataset(
+        self, start_step: int = 0, context: "tf.distribute.InputContext | None" = None
+    ) -> "tf.data.Dataset":
+        """`train_batches` as tensors. With a `context`, one worker's slice, as an element for each of its replicas."""
+        from datamods.pipeline.datasets import as_dataset
 
-        steps = range(-(-count // (size * share.total)))
-        return self._feed(read, split, False, compact, size=size, share=share, steps=steps)
+        return as_dataset(self._train_feed(start_step, ReplicaSlice.of(context)))
+
+    def eval_dataset(
+        self, split: str = "val", context: "tf.distribute.InputContext | None" = None
+    ) -> "tf.data.Dataset":
+        """`eval_batches` as tensors, with a `context` as for `train_dataset`."""
+        from datamods.pipeline.datasets import as_dataset
+
+        return as_dataset(self._eval_feed(split, ReplicaSlice.of(context)))
 
     def padded(self, batch: Batch, valid: np.ndarray) -> Batch:
         """Marks the rows that only fill up an evaluation batch."""
         return batch | {"index": np.where(valid, batch["index"], -1), "valid": valid}
 
-    def train_pairs(self, start_step: int = 0) -> tf.data.Dataset:
+    def train_pairs(self, start_step: int = 0) -> "tf.data.Dataset":
         """`train_dataset` as (inputs, targets), for Keras' `fit` with `steps_per_epoch`."""
-        return self.train_dataset(start_step).map(plain(lambda batch: self.pair(batch)))
+        from datamods.pipeline.datasets import as_pairs
 
-    def eval_pairs(self, split: str = "val") -> tf.data.Dataset:
+        return as_pairs(self.train_dataset(start_step), self.pair)
+
+    def eval_pairs(self, split: str = "val") -> "tf.data.Dataset":
         """`eval_dataset` as (inputs, targets) with the padding removed, so that Keras counts each example once.
 
         With mixing on, labels are rows of class weights, as in `train_pairs`.
         """
+        from datamods.pipeline.datasets import as_pairs, unpadded
+
         mixes = any(isinstance(op, MixingOp) for op in self.ops().values())
-
-        def unpadded(batch: Batch) -> tuple[Any, Any]:
-            rows = {name: tf.boolean_mask(value, batch["valid"]) for name, value in batch.items()}
-            return self.pair(rows | ({"label": tf.one_hot(rows["label"], self.num_classes)} if mixes else {}))
-
-        return self.eval_dataset(split).map(plain(unpadded))
+        return as_pairs(unpadded(self.eval_dataset(split), self.num_classes if mixes else None), self.pair)
 
     def sample(self, positions: np.ndarray, augmented: bool = True, redraw: int = 0) -> Batch:
         """Returns the NumPy batch at these positions of the training order; `redraw` above 0 varies the draws."""
         picks = self.train_picks(positions)
         if redraw and picks.draws is not None:
             picks = dataclasses.replace(picks, draws=picks.draws.named(f"redraw {redraw}"))
-        compact = {name: np.asarray(value) for name, value in self.compact("train", picks, augmented).items()}
-        batch = self.finisher(True, augmented)(compact)
-        return {name: value.numpy() for name, value in batch.items()}
+        batch = self.finish(self.plan("train", picks, augmented)(0, len(positions)))
+        return {name: np.asarray(value) for name, value in batch.items()}

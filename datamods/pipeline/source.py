@@ -1,11 +1,9 @@
 """A source turns the user's files into examples in their most compact exact form."""
 
-import collections
 import functools
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -16,6 +14,7 @@ from datamods.formats.files import absolute, root_of
 from datamods.pipeline import fingerprint
 from datamods.pipeline.hashes import Hashes
 from datamods.pipeline.listing.table import Listing, require_one_length
+from datamods.pipeline.threads import in_order, workers
 
 Example = dict[str, Any]
 Catalog = dict[str, np.ndarray]
@@ -174,22 +173,6 @@ def attempt(decode: Callable[..., Any], *arguments: Any) -> Outcome:
         return error.with_traceback(None)  # The traceback would keep the example's bytes alive.
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def decode_all(source: Source, indices: Sequence[int]) -> Iterator[tuple[list[Outcome], float]]:
-    """Runs a source's tasks on all cores and yields their results in order, holding only a few at a time."""
-    workers = min(cores(), 16)
-    waiting: collections.deque[tuple[Future[list[Outcome]], float]] = collections.deque()
-    pool = ThreadPoolExecutor(workers)
-    try:
-        for task, share in source.tasks(indices):
-            waiting.append((pool.submit(task), share))
-            if len(waiting) > workers + 1:
-                future, done = waiting.popleft()
-                yield future.result(), done
-        for future, done in waiting:
-            yield future.result(), done
-    finally:
-        pool.shutdown(cancel_futures=True)
+    """Runs a source's tasks on all cores, and yields their results in order with the share of the work done."""
+    return in_order(lambda task: (task[0](), task[1]), source.tasks(indices), workers())

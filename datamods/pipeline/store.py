@@ -23,11 +23,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from datamods.buffers import aligned_empty
+from datamods.buffers import MEMORY, aligned_empty
 from datamods.formats.files import whole
 from datamods.pipeline.source import Example, Source
 from datamods.pipeline.table import Examples, Table
-from datamods.strips import Strips
+from datamods.views import Views
 
 STATE, FILES = "entry.json", "files.json"
 _READ_AROUND = 2**17  # The least that Linux reads for one page fault.
@@ -90,7 +90,7 @@ class Column:
         self._pages = _map(folder, state, f"field-{number}.bin")
         # While a field fits in memory, the neighbours that each page fault brings along warm it up fastest. It does
         # not fit if it is larger than memory, or once it has taken more faults than reading all of it would.
-        fits = len(self._pages) < os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+        fits = len(self._pages) < MEMORY
         self._faults = len(self._pages) // _READ_AROUND + 1000 if fits else -1
         self._flat = self.values = np.frombuffer(self._pages, dtype)
         self.ragged = -1 in self.shape
@@ -103,13 +103,15 @@ class Column:
 
     def read(self, rows: np.ndarray, in_place: bool) -> Any:
         if self.ragged:
-            places = zip(self.starts[rows].tolist(), self.shapes[rows].tolist())
-            return [self.values[start : start + math.prod(shape)].reshape(shape) for start, shape in places]
+            views = Views(self.values, self.starts[rows], self.shapes[rows])
+            return views if in_place else list(views)
         if self._faults < 0:
             self._request(rows)
         faults = _disk_faults()
-        if in_place and self._flat.size:
-            out: Any = Strips(self._flat, rows * math.prod(self.shape), tuple(self.shape))
+        if in_place and self._flat.size and self.shape:
+            out: Any = Views(
+                self._flat, rows * math.prod(self.shape), np.broadcast_to(self.shape, (len(rows), len(self.shape)))
+            )
             self._flat.take(out.starts)  # The disk then starts on each in good time, and the fault is counted.
         else:
             out = aligned_empty((len(rows), *self.shape), self.values.dtype)

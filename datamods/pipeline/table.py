@@ -47,7 +47,7 @@ class Table(ABC):
     def read(self, index: np.ndarray, names: Sequence[str] | None = None, in_place: Collection[str] = ()) -> Examples:
         """Returns the examples at these positions in the source: all their fields, or just `names`.
 
-        Fields of one shape that are named in `in_place` may come as `Strips`, which saves copying them.
+        Fields that are named in `in_place` may come as `Views`, which saves copying them.
         """
 
     def column(self, name: str, index: np.ndarray) -> np.ndarray:
@@ -138,6 +138,7 @@ class JoinedTable(Table):
         self.tables, self.starts = tables, np.cumsum([0, *(len(table.catalog["origin"]) for table in tables)])
         index = np.concatenate([table.index + start for table, start in zip(tables, self.starts)])
         super().__init__(_JoinedSource(tables, self.starts), index, {})
+        self.cached = all(table.cached for table in tables)
 
     def read(self, index: np.ndarray, names: Sequence[str] | None = None, in_place: Collection[str] = ()) -> Examples:
         parts, columns = np.searchsorted(self.starts, index, "right") - 1, {}

@@ -11,10 +11,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from datamods.errors import SKIP_ADVICE, ConfigError, DataError
+from datamods.errors import ConfigError
 from datamods.pipeline.feed import Batch
 from datamods.pipeline.module import DataModule
-from datamods.pipeline.splits import Split
 
 Rows = dict[str, np.ndarray]  # What `score` gave for every real example of a split, in source order.
 
@@ -69,22 +68,6 @@ class Task(ABC):
     @abstractmethod
     def score(self, batch: Batch, outputs: Any) -> dict[str, tf.Tensor]:
         """Returns small per-example results, [B, ...]."""
-
-    def unscorable(self, split: Split) -> dict[int, str]:
-        """Returns what is wrong with each example that can be read and yet not scored, without decoding any."""
-        return {}
-
-    def set_aside_unscorable(self, names: Sequence[str]) -> None:
-        """Treats such examples of these splits as bad ones: they are an error, or with `skip_bad` left out."""
-        members = self.module.members()
-        for name in names:
-            for at, part in enumerate(members[name]):
-                if faults := self.unscorable(part):
-                    if not self.module.skip_bad:
-                        raise DataError(f"{faults[min(faults)]} {SKIP_ADVICE}")
-                    part.table.bad |= faults
-                    members[name][at] = part.where(~np.isin(part.index, list(faults)))
-                    self.module.assign(members)
 
     def summarise(self, split: str, rows: Rows) -> dict[str, float]:
         """Returns the metrics of a split. By default, the mean of each result."""

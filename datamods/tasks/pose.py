@@ -12,7 +12,6 @@ import numpy as np
 import tensorflow as tf
 
 from datamods import pictures
-from datamods.augment.heatmaps import decode_heatmaps
 from datamods.formats.files import whole
 from datamods.formats.text import read_json
 from datamods.modules.pose.coco import scorable, with_own_ids
@@ -20,6 +19,7 @@ from datamods.modules.pose.module import Pose
 from datamods.modules.pose.sources import SCORING, AnnotationSource
 from datamods.pipeline.feed import Batch
 from datamods.tasks.base import Rows, Spec, Task
+from datamods.tasks.peaks import decode_heatmaps
 
 _PCK_THRESHOLDS = (0.05, 0.1, 0.2)
 _NOT_IN_PCKH = ("pelvis", "thorax")

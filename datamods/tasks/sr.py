@@ -6,19 +6,32 @@ import numpy as np
 import tensorflow as tf
 
 from datamods.augment.colour import LUMA
-from datamods.augment.resample import enlarge_bicubic
-from datamods.formats.images import stored_size
-from datamods.modules.sr.module import SuperResolution
+from datamods.augment.kernels.bicubic import cubic
+from datamods.modules.sr.module import SSIM_WINDOW, SuperResolution
 from datamods.pipeline.feed import Batch
-from datamods.pipeline.splits import Split
 from datamods.tasks.base import Spec, Task
 
-_WINDOW = 11
 _PERFECT = 100.0  # PSNR has no value for an exact match, and a flat image gives one.
 
 
 def _levels(values: tf.Tensor, bounds: tuple[float, float]) -> tf.Tensor:
     return tf.floor(tf.clip_by_value((values - bounds[0]) * (255 / (bounds[1] - bounds[0])), 0.0, 255.0) + 0.5)
+
+
+def enlarge_bicubic(values: tf.Tensor, scale: int) -> tf.Tensor:
+    """The baseline: enlarges [B, H, W, C] of any size, with the same kernel and edges as the reduction."""
+    for axis in (1, 2):
+        length = tf.shape(values)[axis]
+        centres = (tf.range(length * scale, dtype=tf.float64) + 0.5) / scale - 0.5
+        phases = (np.arange(scale) + 0.5) / scale - 0.5
+        total = 0.0
+        for tap in range(-1, 3):
+            weight = tf.tile(cubic(phases - np.floor(phases) - tap).astype(np.float32), [length])
+            places = (tf.cast(tf.floor(centres), tf.int32) + tap) % (2 * length)
+            picked = tf.gather(values, tf.minimum(places, 2 * length - 1 - places), axis=axis)
+            total += picked * tf.reshape(weight, [-1] + [1] * (3 - axis))
+        values = total
+    return values
 
 
 def luma(pixels: tf.Tensor, grey: tf.Tensor) -> tf.Tensor:
@@ -33,12 +46,12 @@ def psnr(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
 
 def ssim(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
     """Of [B, H, W], in an 11x11 Gaussian window of sigma 1.5. NaN if the images are smaller than that."""
-    weights = np.exp(-0.5 * ((np.arange(_WINDOW) - _WINDOW // 2) / 1.5) ** 2)
+    weights = np.exp(-0.5 * ((np.arange(SSIM_WINDOW) - SSIM_WINDOW // 2) / 1.5) ** 2)
 
     def local(values: tf.Tensor) -> tf.Tensor:
         for _ in range(2):
             taps = (
-                values[:, tap : tap - _WINDOW + 1 or None] * weight
+                values[:, tap : tap - SSIM_WINDOW + 1 or None] * weight
                 for tap, weight in enumerate(weights / weights.sum())
             )
             values = tf.transpose(sum(taps), [0, 2, 1])
@@ -77,16 +90,6 @@ class Upscaling(Task):
             "ssim": ssim(ours, truth),
             "bicubic_psnr": psnr(plain, truth),
             "bicubic_ssim": ssim(plain, truth),
-        }
-
-    def unscorable(self, split: Split) -> dict[int, str]:
-        """SSIM's window must fit in what is left after the cut to a multiple of the scale, and the trim."""
-        scale, files = self.module.scale, {index: split.table.source.file_of(index) for index in split.index.tolist()}
-        least = -(-(2 * scale + _WINDOW) // scale) * scale
-        return {
-            index: f"{file} is under {least} pixels, too small to score. Remove it."
-            for index, file in files.items()
-            if 0 < min(stored_size(file)) < least
         }
 
     def draw(self, example: Batch, output: np.ndarray) -> np.ndarray:

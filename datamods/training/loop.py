@@ -250,10 +250,9 @@ class Loop:
     def _predict(self) -> Any:
         return tf.function(lambda batch: self.task.predict(self.stepper.model, batch, False), autograph=False)
 
-    def _draw(self, fed: Any) -> None:
+    def _draw(self, batch: Any) -> None:
         """Draws the first examples of the very batch that the last update took, beside the same ones unaugmented."""
         strategy, module = self.stepper.strategy, self.module
-        batch = self.stepper.finished(fed, training=True)
         size = module.global_batch // strategy.num_replicas_in_sync
         count = 1 if module.episodic else min(self.options.pictures, size)
         examples, outputs = _rows(batch, count), _rows(self._predict(batch), count)

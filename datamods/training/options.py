@@ -1,6 +1,6 @@
 """The trainer's settings."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
@@ -34,8 +34,6 @@ class Options(Settings):
     """stop after this many non-finite losses in a row"""
     pictures: Whole = 4
     """examples to draw in TensorBoard"""
-    augment_on: Literal["auto", "host", "device"] = "auto"
-    """where augmentation runs: host, device, or auto, which is the device if it is a GPU"""
     xla: bool = False
     """compile the model's forward and backward pass with XLA"""
     deterministic: bool = False

@@ -12,7 +12,6 @@ from tqdm import tqdm
 
 from datamods.pipeline.feed import Batch
 from datamods.tasks import Rows, Task
-from datamods.training.devices import has_gpu
 from datamods.training.options import Options
 
 
@@ -22,7 +21,6 @@ class Scorer:
     def __init__(self, strategy: tf.distribute.Strategy, task: Task, model: keras.Model, options: Options) -> None:
         self.strategy, self.task, self.model, self.options = strategy, task, model, options
         self.module = task.module
-        self.on_device = options.augment_on == "device" or (options.augment_on == "auto" and has_gpu())
         ids = strategy.experimental_distribute_values_from_function(lambda place: place.replica_id_in_sync_group)
         own, total = strategy.experimental_local_results(ids), strategy.num_replicas_in_sync
         self.context = tf.distribute.InputContext(total // len(own), int(own[0]) // len(own), total)
@@ -40,12 +38,8 @@ class Scorer:
         distribute = self.strategy.experimental_distribute_values_from_function
         return distribute(lambda place: own[place.replica_id_in_sync_group % len(own)])
 
-    def finished(self, batch: Batch, training: bool) -> Batch:
-        return self.module.finisher(training)(batch) if self.on_device else batch
-
     def _score(self, batch: Batch) -> tf.Tensor:
         """Packs the results into one float64 matrix, which holds them all exactly and takes one collective."""
-        batch = self.finished(batch, training=False)
         outputs = self.task.predict(self.model, batch, training=False)
         rows: Batch = {name: batch[name] for name in ("index", "valid") if name in batch}
         rows |= {"loss": self.task.loss(batch, outputs)} | self.task.score(batch, outputs)
@@ -63,7 +57,7 @@ class Scorer:
 
     def rows(self, split: str, progress: bool = True) -> Rows:
         """Returns the task's results for every example of a split, once each, on every worker."""
-        batches = iter(self.module.eval_dataset(split, self.context, self.on_device))
+        batches = iter(self.module.eval_dataset(split, self.context))
         if split not in self._steps:
             self._steps[split] = tf.function(self._score_next, autograph=False).get_concrete_function(batches)
         step, parts, left = self._steps[split], [], self.module.count(split)
@@ -105,10 +99,10 @@ class Stepper(Scorer):
             return self._update_from(batches)
 
     def _update_from(self, batches: list[Batch]) -> tf.Tensor:
-        loss, gradients = self._gradients(self.finished(batches[0], training=True))
+        loss, gradients = self._gradients(batches[0])
         for batch in batches[1:]:
             with tf.control_dependencies(gradients):  # One batch's activations at a time.
-                more, others = self._gradients(self.finished(tf.nest.map_structure(tf.identity, batch), training=True))
+                more, others = self._gradients(tf.nest.map_structure(tf.identity, batch))
             loss, gradients = loss + more, list(map(tf.add, gradients, others))
         if self.options.clip_norm or isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer):
             # Keras would clip, and look for overflow, in each replica's own gradient, and only then sum them.
@@ -162,7 +156,7 @@ class Stepper(Scorer):
 
         It gives [the loss, the seconds spent waiting for data], and the first batch that this process was fed.
         """
-        batches = iter(self.module.train_dataset(step * self.options.accumulate, self.context, self.on_device))
+        batches = iter(self.module.train_dataset(step * self.options.accumulate, self.context))
         # A concrete function would keep only the iterator's handle, and its Python reader would be collected.
         return tf.function(lambda: self._step(batches), autograph=False)
 

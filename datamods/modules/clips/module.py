@@ -2,30 +2,30 @@
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import tensorflow as tf
 
 from datamods import pictures
 from datamods.augment import Brightness, Canvas, Contrast, Cutmix, Field, Flip, Frame, Hue, Mixup, picture_ops
-from datamods.augment.windows import cut
 from datamods.demo.clips import write_motions
 from datamods.errors import ConfigError
 from datamods.formats.clip_records import read_mean_clip
 from datamods.formats.files import absolute
-from datamods.modules.clips.sources import ClipRecordSource, clip_at, clip_source
+from datamods.modules.clips.sources import ClipRecordSource, clip_source, frame_numbers
 from datamods.pipeline.data import Fraction
 from datamods.pipeline.feed import Batch
 from datamods.pipeline.labels import class_caption, names_of, relabelled
 from datamods.pipeline.listing.hints import Columns, Hints
-from datamods.pipeline.module import Border, DataModule, Ops, Picks, examplewise, pictures_untouched
+from datamods.pipeline.module import Border, DataModule, Ops, Picks
 from datamods.pipeline.source import Source
 from datamods.pipeline.splits import Split
 from datamods.pipeline.table import Examples
 from datamods.settings import Count, Location, Side, Size
+from datamods.views import Views, shapes_of
 
 _MEAN_VIDEOS = 256
 
@@ -129,13 +129,14 @@ class Clips(DataModule):
         index = self.split(split).index[rows]
         return Picks(index, fields={"clip_number": numbers, "label": self.labels[self.split(split)][index]})
 
-    def _clips(self, split: Split, index: np.ndarray, phases: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+    def _clips(self, split: Split, index: np.ndarray, phases: np.ndarray) -> tuple[Any, np.ndarray]:
         """Returns a clip of each video, and by how much (x, y) its frames are larger than `size`."""
-        pairs = zip(split.table.read(index, ["clip"])["clip"], phases.tolist())
-        clips = [clip_at(video, phase, self.frames, self.stride, self.sampling == "spread") for video, phase in pairs]
-        return clips, np.array([clip.shape[2:0:-1] for clip in clips]) - self.size[::-1]
+        videos = split.table.read(index, ["clip"], in_place=["clip"])["clip"]
+        shapes = shapes_of(videos)
+        numbers = frame_numbers(shapes[:, 0], phases, self.frames, self.stride, self.sampling == "spread")
+        clips = videos.frames(numbers) if isinstance(videos, Views) else list(map(operator.getitem, videos, numbers))
+        return clips, shapes[:, 2:0:-1] - self.size[::-1]
 
-    @pictures_untouched
     def read(self, split: Split, picks: Picks) -> Examples:
         count, draws = self.clips_of_each(split), picks.draws
         if draws is None:
@@ -169,7 +170,8 @@ class Clips(DataModule):
         chosen = split.index[np.unique(np.linspace(0, len(split) - 1, _MEAN_VIDEOS).round().astype(int))]
         for index in chosen[:, None]:
             clips, slack = self._clips(split, index, np.array([0.5]))
-            window = np.asarray(cut(clips, slack // 2, self.size))
+            x, y = slack[0] // 2
+            window = clips[0][:, y : y + self.size[0], x : x + self.size[1]]
             total += window.reshape(-1, 3 * self.size[1]).sum(axis=0, dtype=np.uint32).reshape(-1, 3).sum(axis=0)
         return total / (len(chosen) * self.frames * self.size[0] * self.size[1])
 
@@ -182,21 +184,18 @@ class Clips(DataModule):
         return {"classes": self.class_names} | ({"mean": self.subtracted.tolist()} if self.mean == "auto" else {})
 
     def canvas(self, training: bool) -> Canvas:
-        self.subtracted  # noqa: B018 - a bad mean is reported at set-up
+        bgr = self.pixels == "bgr255"
+        clip = Field("image", value_range=(0, 255 if bgr else 1), mean=self.subtracted, bgr=bgr)
         return Canvas(
-            fields={"clip": Field("image"), "label": Field("label")},
-            frame=Frame(size=self.size, value_range=(0, 1 if self.pixels == "rgb" else 255)),
+            fields={"clip": clip, "label": Field("label")},
+            frame=Frame(size=self.size, value_range=clip.value_range),
             input="clip",
             reflect=self.border == "reflect",
             colours=self.frames if self.colour_per_frame else 1,
             classes=self.num_classes,
         )
 
-    @examplewise
-    def finish(self, batch: Batch) -> Batch:
-        return batch | {"clip": self._in_output(batch["clip"]) - self.subtracted}
-
-    def pair(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
+    def pair(self, batch: Batch) -> tuple[Any, Any]:
         return batch["clip"], batch["label"]
 
     def restore(self, clip: np.ndarray) -> np.ndarray:

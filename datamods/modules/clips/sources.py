@@ -47,13 +47,15 @@ def _scaling(cover: tuple[int, int], squash: bool) -> Scaling:
     return Scaling(lambda _: cover, "legacy") if squash else Scaling(lambda shape: covering(shape, cover))
 
 
-def clip_at(video: Any, phase: float, frames: int, stride: int, spread: bool) -> np.ndarray:
-    """Returns the clip at `phase`, from 0 for the earliest to 1 for the latest. A short video is looped."""
-    length, span = len(video), (frames - 1) * stride + 1
-    if spread and length >= frames:
-        return video[((np.arange(frames) + min(phase, 0.999)) * length / frames).astype(int)]
-    start = min(int(phase * (length - span + 1)), length - span)
-    return video[start : start + span : stride] if start >= 0 else video[np.arange(0, span, stride) % length]
+def frame_numbers(lengths: np.ndarray, phases: np.ndarray, frames: int, stride: int, spread: bool) -> np.ndarray:
+    """Returns [B, frames]: each video's clip at its phase, from 0 for the earliest to 1 for the latest.
+
+    A short video is looped.
+    """
+    lengths, phases, steps = lengths[:, None], phases[:, None], np.arange(frames)
+    slack = (lengths - (frames - 1) * stride - 1).clip(0)
+    run = (np.minimum((phases * (slack + 1)).astype(int), slack) + steps * stride) % lengths
+    return np.where(spread & (lengths >= frames), ((steps + phases.clip(0, 0.999)) * lengths / frames).astype(int), run)
 
 
 class ClipRecordSource(RecordSource):

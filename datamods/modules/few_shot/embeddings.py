@@ -48,9 +48,6 @@ class Embeddings(Episodic):
         classes = None if self.episode else self.num_classes
         return Canvas(fields=fields, frame=Frame(size=None), input="embedding", classes=classes)
 
-    def needs_finishing(self, training: bool) -> bool:
-        return bool(self.episode and self.episode.varies) or (training and bool(self.ops()))
-
     def draw_one(self, value: np.ndarray) -> np.ndarray:
         """The first 1,024 values as a square: red above zero and blue below."""
         values = value.ravel()[:1024] / max(np.abs(value).max(), 1e-30)

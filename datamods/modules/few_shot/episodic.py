@@ -6,17 +6,15 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from datamods import pictures
-from datamods.augment.ops import per_example
 from datamods.draws import Draws, mix, root_key
 from datamods.errors import ConfigError
 from datamods.modules.few_shot.classes import ClassData
 from datamods.pipeline.episodes import Classes, Sampler, draw_episodes
-from datamods.pipeline.feed import Batch
+from datamods.pipeline.feed import Batch, Render
 from datamods.pipeline.labels import class_caption
-from datamods.pipeline.module import Picks, examplewise, pictures_untouched
+from datamods.pipeline.module import Picks
 from datamods.pipeline.splits import Split
 from datamods.pipeline.table import Examples
 
@@ -32,13 +30,11 @@ class Episodic(ClassData):
 
     def inputs(self, split: Split) -> Iterator[np.ndarray]:
         """Yields a split's finished images or embeddings in order, a few at a time and outside any episode."""
+        augmenter = self.augmenter(training=False, augmented=False)
         for start in range(0, len(split), 128):
-            yield self.scaled(
-                tf.cast(split.table.read(split.index[start : start + 128])[self.field], tf.float32)
-            ).numpy()
-
-    def scaled(self, values: tf.Tensor) -> tf.Tensor:
-        return values
+            index = split.index[start : start + 128]
+            examples = split.table.read(index, [self.field], in_place=[self.field])
+            yield augmenter.plan(examples, None).render(0, len(index))[self.field]
 
     @property
     def episodic(self) -> bool:
@@ -99,31 +95,37 @@ class Episodic(ClassData):
         which, numbers = np.divmod(positions, self.episode.count)
         return self._episodes(split, which, Draws(mix(root_key(0, f"{split} episodes"), numbers)), training=False)
 
-    @pictures_untouched
     def read(self, split: Split, picks: Picks) -> Examples:
         return super().read(split, picks) | {"label": self.labels[split][picks.index]}
 
-    def compact(self, split: str, picks: Picks, augmented: bool) -> Batch:
+    def plan(self, split: str, picks: Picks, augmented: bool) -> Render:
         """Support and query are planned apart, so that an op for one costs the other nothing."""
         if not self.episode:
-            return super().compact(split, picks, augmented)
-        batch, support = {"dataset": picks.fields["dataset"]}, self.episode.support_size
+            return super().plan(split, picks, augmented)
+        plans, support = {}, self.episode.support_size
         for half, places in zip(_HALVES, (slice(support), slice(support, None))):
-            index = np.ascontiguousarray(picks.index[:, places])
+            index = picks.index[:, places]
             rows = np.where(valid := index >= 0, index, index[:, :1])
             draws = picks.draws and Draws(mix(picks.draws.keys[:, None], rows).ravel())
             augmenter = self.augmenter(draws is not None, augmented, half)
             examples = self.stored(split, Picks(rows.ravel(), draws), augmenter)
-            classes = np.where(valid, examples.pop("label").reshape(rows.shape), -1)
-            fields = augmenter.plan(examples, draws)
-            fields[self.field] = fields[self.field].reshape(*rows.shape, *fields[self.field].shape[1:])
-            fields |= {
-                "index": index,
-                "valid": valid,
-                "class": classes,
-                "label": picks.fields["label"][:, places].copy(),
-            }
-            batch |= {f"{half}_{name}": value for name, value in fields.items()}
+            classes = np.where(valid.ravel(), examples["label"], -1)
+            labels = {"index": index, "valid": valid, "class": classes, "label": picks.fields["label"][:, places]}
+            examples |= {name: value.ravel() for name, value in labels.items()}
+            plans[half] = augmenter.plan(examples, draws), index.shape[1]
+
+        def render(start: int, stop: int) -> Batch:
+            batch = {"dataset": picks.fields["dataset"][start:stop].copy()}
+            for half, (plan, size) in plans.items():
+                fields = plan.render(start * size, stop * size)
+                batch |= {f"{half}_{name}": v.reshape(stop - start, size, *v.shape[1:]) for name, v in fields.items()}
+            return self._blanked(batch)
+
+        return render
+
+    def _blanked(self, batch: Batch) -> Batch:
+        for half in _HALVES if self.episode and self.episode.varies else ():
+            batch[f"{half}_{self.field}"][~batch[f"{half}_valid"]] = 0
         return batch
 
     def padded(self, batch: Batch, valid: np.ndarray) -> Batch:
@@ -132,29 +134,10 @@ class Episodic(ClassData):
         for half in _HALVES:
             batch[f"{half}_valid"] &= valid[:, None]
             for name in ("index", "label", "class"):
-                batch[f"{half}_{name}"] = np.where(valid[:, None], batch[f"{half}_{name}"], -1)
-        return batch | {"valid": valid}
+                batch[f"{half}_{name}"][~valid] = -1
+        return (batch if valid.all() else self._blanked(batch)) | {"valid": valid}
 
-    def process(self, training: bool, augmented: bool, compact: Batch) -> Batch:
-        if not self.episode:
-            return super().process(training, augmented, compact)
-        batch = {name: value for name, value in compact.items() if not name.startswith(_HALVES)}
-        for half in _HALVES:
-            fields = {name.removeprefix(f"{half}_"): value for name, value in compact.items() if name.startswith(half)}
-            shape = fields[self.field].shape
-            fields[self.field] = tf.reshape(fields[self.field], [-1, *shape[2:]])
-            fields = self.finish(self.augmenter(training, augmented, half).apply(fields))
-            fields[self.field] = tf.reshape(fields[self.field], shape)
-            if self.episode.varies:
-                fields[self.field] = tf.where(per_example(fields["valid"], fields[self.field]), fields[self.field], 0.0)
-            batch |= {f"{half}_{name}": value for name, value in fields.items()}
-        return batch
-
-    @examplewise
-    def finish(self, batch: Batch) -> Batch:
-        return batch | {self.field: self.scaled(batch[self.field])}
-
-    def pair(self, batch: Batch) -> tuple[Any, tf.Tensor]:
+    def pair(self, batch: Batch) -> tuple[Any, Any]:
         """For episodes, the inputs are a dict of the support set, its labels, and the queries."""
         if not self.episode:
             return batch[self.field], batch["label"]

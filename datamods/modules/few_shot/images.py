@@ -4,7 +4,6 @@ import dataclasses
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 
 from datamods import pictures
 from datamods.augment import Canvas, Cutmix, Field, Frame, Mixup, Noise, picture_ops
@@ -12,7 +11,7 @@ from datamods.demo.pictures import write_glyphs
 from datamods.modules.few_shot.episodic import Episodic
 from datamods.modules.few_shot.sources import LabelledSource, image_source
 from datamods.pipeline.listing.hints import Hints
-from datamods.pipeline.module import Border, Ops, to_range
+from datamods.pipeline.module import Border, Ops
 from datamods.settings import Location, Size, ValueRange
 
 
@@ -46,14 +45,11 @@ class FewShot(Episodic):
 
     def canvas(self, training: bool) -> Canvas:
         return Canvas(
-            fields={"image": Field("image"), "label": Field("label")},
+            fields={"image": Field("image", value_range=self.value_range), "label": Field("label")},
             frame=Frame(size=self.size, value_range=self.value_range),
             reflect=self.border == "reflect",
             classes=None if self.episode else self.num_classes,
         )
-
-    def scaled(self, values: tf.Tensor) -> tf.Tensor:
-        return to_range(values, self.value_range)
 
     def draw_one(self, value: np.ndarray) -> np.ndarray:
         return pictures.to_pixels(value, self.value_range)

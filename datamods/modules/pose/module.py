@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from pydantic import Field as Limits
 
 from datamods import augment as aug
 from datamods import pictures
 from datamods.augment import Canvas, Field, Frame, GeometricOp, Op, picture_ops
 from datamods.augment.fields import is_mirror
-from datamods.augment.heatmaps import render_heatmaps
+from datamods.augment.kernels.labels import render_heatmaps
 from datamods.demo.figures import write_figures
 from datamods.draws import Draws
 from datamods.errors import ConfigError
 from datamods.formats.files import absolute
+from datamods.formats.images import resize
 from datamods.formats.skeletons import Skeleton, form_for, load_skeleton
 from datamods.modules.pose.annotations import WANTED
 from datamods.modules.pose.coco import Choice
@@ -29,7 +29,7 @@ from datamods.pipeline.feed import Batch
 from datamods.pipeline.listing.hints import Hints
 from datamods.pipeline.listing.records import list_records
 from datamods.pipeline.listing.scan import Scan
-from datamods.pipeline.module import Border, DataModule, Ops, Picks, examplewise, pictures_untouched, to_range
+from datamods.pipeline.module import Border, DataModule, Ops, Picks
 from datamods.pipeline.source import Source
 from datamods.pipeline.splits import Split
 from datamods.pipeline.table import Examples
@@ -162,7 +162,6 @@ class Pose(DataModule):
             )
         return {table: sizes}
 
-    @pictures_untouched
     def read(self, split: Split, picks: Picks) -> Examples:
         examples = super().read(split, picks)
         if split.table in self._heads:
@@ -191,27 +190,26 @@ class Pose(DataModule):
             self._refuse_turning()
         mirror = self.layout.mirror
         fields = {
-            "image": Field("image"),
-            "original": Field("image", moves=False),
+            "image": Field("image", value_range=self.value_range),
+            "original": Field("image", moves=False, value_range=self.value_range),
             "maps": Field("maps", mirror=mirror and (*mirror, len(mirror))),
             "keypoints": Field("points", mirror=mirror),
             "box": Field("box"),
         }
         frame = Frame(size=self.frame, value_range=self.value_range)
-        return Canvas(fields=fields, frame=frame, covered=False, reflect=self.border == "reflect")
+        reflect = self.border == "reflect"
+        return Canvas(fields=fields, frame=frame, covered=False, reflect=reflect, targets=self._with_heatmaps)
 
-    @examplewise
-    def finish(self, batch: Batch) -> Batch:
+    def _with_heatmaps(self, batch: Batch) -> Batch:
         if "maps" in batch:
-            maps = tf.image.resize(batch.pop("maps"), self.map_size)
-            heatmaps = tf.concat([maps[..., :-1], 1 - maps[..., -1:]], axis=-1)
+            heatmaps = resize(batch.pop("maps"), self.map_size, "centres")
+            heatmaps[..., -1] = 1 - heatmaps[..., -1]
         else:
             points = batch["keypoints"] * np.float32(np.divide(self.map_size, self.frame)[::-1])
             heatmaps = render_heatmaps(points, batch["visible"], self.map_size, self.sigma)
-        images = {name: to_range(batch[name], self.value_range) for name in ("image", "original") if name in batch}
-        return batch | images | {"heatmaps": heatmaps}
+        return batch | {"heatmaps": heatmaps}
 
-    def pair(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
+    def pair(self, batch: Batch) -> tuple[Any, Any]:
         return batch["image"], batch["heatmaps"]
 
     def draw(self, example: Batch) -> np.ndarray:

@@ -3,20 +3,20 @@
 import functools
 import logging
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
-import tensorflow as tf
 
 from datamods import pictures
 from datamods.augment import Canvas, Field, Frame
+from datamods.augment.kernels.labels import unpack_masks
 from datamods.demo.scenes import demo_scenes
 from datamods.errors import ConfigError
 from datamods.formats.scenes import Layout, layout_of, write_scenes
 from datamods.modules.scenes.sources import SceneSource
 from datamods.pipeline.data import chosen_for
 from datamods.pipeline.feed import Batch
-from datamods.pipeline.module import Border, DataModule, Picks, examplewise, pictures_untouched, to_range
+from datamods.pipeline.module import Border, DataModule, Picks
 from datamods.pipeline.splits import Split, by_position, divided
 from datamods.pipeline.table import Examples
 from datamods.settings import Count, Location, Size, ValueRange, Whole
@@ -25,6 +25,11 @@ log = logging.getLogger(__name__)
 
 # Even a mirror changes places and angles, and turns one tetromino or sprite into another.
 _PLACES = ("x", "y", "z", "pixel_coords", "orientation", "rotation", "camera_matrix", "object_positions")
+
+
+def _unpacked(batch: Batch) -> Batch:
+    batch["mask"] = unpack_masks(batch["mask"], batch.pop("entities").shape[1])
+    return batch
 
 
 class ObjectsRoom(DataModule):
@@ -109,11 +114,10 @@ class ObjectsRoom(DataModule):
             raise ConfigError(f"data.max_objects needs 'visibility', which {self.dataset} does not store. Unset it.")
         return split.where(split.table.column("visibility", split.index).sum(axis=1) - 1 <= self.max_objects)
 
-    @pictures_untouched
     def read(self, split: Split, picks: Picks) -> Examples:
         source = split.table.source
         assert isinstance(source, SceneSource)
-        # It holds no values: its shape tells `finish` how many masks this split's variant has.
+        # It holds no values: its shape tells `_unpacked` how many masks this split's variant has.
         entities = np.empty((len(picks.index), source.layout.entities, 0), bool)
         scenes = super().read(split, picks) | {"entities": entities}
         reframed = ("camera_matrix", *(("x", "y", "scale") if self.dataset != "clevr" else ()))
@@ -122,23 +126,21 @@ class ObjectsRoom(DataModule):
     def canvas(self, training: bool) -> Canvas:
         fields = {name: Field("fact", spoiled_by="mirror") for name in _PLACES}
         fields |= {name: Field("fact", spoiled_by="warp") for name in ("scale", "size", "visibility")}
-        fields |= {"image": Field("image"), "mask": Field("mask", fill=1), "color": Field("fact", spoiled_by="colour")}
+        fields |= {"image": Field("image", value_range=self.value_range), "mask": Field("mask", fill=1)}
+        fields["color"] = Field("fact", spoiled_by="colour")
         if self.dataset == "tetrominoes":
             fields["shape"] = Field("fact", spoiled_by="mirror")
         height, width, channels = self.image_shape[-3:]
         frame = Frame(size=(height, width), channels=channels, value_range=self.value_range)
-        return Canvas(fields=fields, frame=frame, reflect=self.border == "reflect", fill=0)
+        return Canvas(fields=fields, frame=frame, reflect=self.border == "reflect", fill=0, targets=_unpacked)
 
-    @examplewise
-    def finish(self, batch: Batch) -> Batch:
-        packed = batch["mask"]
-        bits = tf.constant(1 << np.arange(batch.pop("entities").shape[1]), packed.dtype)[:, None, None, None]
-        mask = tf.not_equal(tf.bitwise.bitwise_and(tf.expand_dims(packed, -4), bits), 0)
-        return batch | {"image": to_range(batch["image"], self.value_range), "mask": mask}
-
-    def pair(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
+    def pair(self, batch: Batch) -> tuple[Any, Any]:
         """Images, and the entity of each pixel, [H, W]."""
-        return batch["image"], tf.argmax(batch["mask"][..., 0], axis=-3, output_type=tf.int32)
+        if isinstance(masks := batch["mask"][..., 0], np.ndarray):
+            return batch["image"], masks.argmax(axis=-3).astype(np.int32)
+        import tensorflow as tf
+
+        return batch["image"], tf.argmax(masks, axis=-3, output_type=tf.int32)
 
     def draw(self, example: Batch) -> np.ndarray:
         image, mask = pictures.to_pixels(example["image"], self.value_range), example["mask"][..., 0].argmax(axis=-3)

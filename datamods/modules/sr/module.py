@@ -4,24 +4,27 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
-import tensorflow as tf
 
 from datamods import pictures
 from datamods.augment import Canvas, Field, Flip, FlipVertical, Frame, GeometricOp, Rot90, picture_ops
-from datamods.augment.resample import reduce_bicubic
+from datamods.augment.kernels.bicubic import reduce_bicubic
 from datamods.demo.pictures import write_textures
 from datamods.errors import ConfigError, DataError
+from datamods.formats.images import stored_size
 from datamods.modules.sr.sources import ImagePairSource, covering_pair, modcrop
 from datamods.pipeline.data import chosen_for
 from datamods.pipeline.feed import Batch
 from datamods.pipeline.listing.hints import Hints
-from datamods.pipeline.module import Border, DataModule, Ops, Picks, examplewise, pictures_untouched, to_range
+from datamods.pipeline.module import Border, DataModule, Ops, Picks
 from datamods.pipeline.splits import Split, divided
 from datamods.pipeline.table import Examples
 from datamods.settings import Count, Location, Side, ValueRange
+from datamods.views import shapes_of
+
+SSIM_WINDOW = 11
 
 
 class SuperResolution(DataModule):
@@ -112,28 +115,41 @@ class SuperResolution(DataModule):
 
         return enlarged
 
-    @pictures_untouched
     def read(self, split: Split, picks: Picks) -> Examples:
-        examples = split.table.read(picks.index)
+        examples = super().read(split, picks)
         if picks.draws is None:
             examples["high"] = [modcrop(image, self.scale) for image in examples["high"]]
             if not examples["high"][0].size:
                 where = split.table.source.where(picks.index[0])
                 raise DataError(f"{where} is smaller than data.scale={self.scale}, so it has no input. Remove it.")
-            return {name: np.stack(rows) for name, rows in examples.items()}
+            return examples
         del examples["grey"]
-        for row, image in enumerate(examples["high"]):
-            if min(image.shape[:2]) < self.crop:
-                for name, larger in self._enlarged(int(picks.index[row])).items():
-                    examples[name][row] = larger
+        if small := np.flatnonzero(shapes_of(examples["high"])[:, :2].min(axis=1) < self.crop).tolist():
+            examples = {name: list(images) for name, images in examples.items()}
+        for row in small:
+            for name, larger in self._enlarged(int(picks.index[row])).items():
+                examples[name][row] = larger
         unit = self.scale if self.paired else 1  # Paired crops start on whole pixels of `low`.
-        slack = (np.array([image.shape[1::-1] for image in examples["high"]]) - self.crop) // unit
+        slack = (shapes_of(examples["high"])[:, 1::-1] - self.crop) // unit
         return examples | {"corner": picks.draws.named("window").integers(0, slack, (2,))}
+
+    def unscorable(self, split: Split) -> dict[int, str]:
+        """SSIM's window must fit in what is left after the cut to a multiple of the scale, and the trim."""
+        files = {index: split.table.source.file_of(index) for index in split.index.tolist()}
+        least = -(-(2 * self.scale + SSIM_WINDOW) // self.scale) * self.scale
+        return {
+            index: f"{file} is under {least} pixels, too small to score. Remove it."
+            for index, file in files.items()
+            if 0 < min(stored_size(file)) < least
+        }
 
     def canvas(self, training: bool) -> Canvas:
         side, paired = self.crop // self.scale, self.paired
         return Canvas(
-            fields={"high": Field("image", scale=self.scale if paired else 1), "low": Field("image")},
+            fields={
+                "high": Field("image", scale=self.scale if paired else 1, value_range=self.high_range),
+                "low": Field("image", value_range=self.low_range, rounded=True),
+            },
             frame=Frame(size=(side, side) if training else None, value_range=self.low_range),
             size=(self.crop, self.crop) if training and not paired else None,
             input="low",
@@ -141,12 +157,7 @@ class SuperResolution(DataModule):
             reflect=self.border == "reflect",
         )
 
-    @examplewise
-    def finish(self, batch: Batch) -> Batch:
-        low = tf.floor(tf.clip_by_value(batch["low"], 0.0, 255.0) + 0.5)
-        return batch | {"low": to_range(low, self.low_range), "high": to_range(batch["high"], self.high_range)}
-
-    def pair(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
+    def pair(self, batch: Batch) -> tuple[Any, Any]:
         return batch["low"], batch["high"]
 
     def draw(self, example: Batch, between: np.ndarray | None = None) -> np.ndarray:

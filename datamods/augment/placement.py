@@ -1,0 +1,190 @@
+"""Where the pictures of one field lie, and the cheapest way from each to its frame."""
+
+import enum
+import math
+from typing import Any
+
+import cv2
+import numpy as np
+
+from datamods.augment.kernels.nearest import nearest
+from datamods.augment.kernels.paint import Target, Windows, paint, read_only, warp
+from datamods.buffers import aligned_empty
+from datamods.errors import DataError
+from datamods.formats.images import resize
+from datamods.views import Views
+
+LEAST_SHRINK = 1.02  # Antialiasing a smaller one would move no pixel by more than a few levels.
+_FAR_SHRINK = 2 + 1e-6  # Past this, bilinear taps skip pixels, so the window is resized first.
+
+SAME_COLOURS = np.eye(3, 4, dtype=np.float32)
+
+
+class Way(enum.IntEnum):
+    CUT = 0  # The frame is a window of the picture as it lies.
+    COPIED = 1  # Each pixel is one of the picture's, or padding.
+    WARPED = 2
+    SHRUNK = 3  # Antialiased, and then warped.
+
+
+def shrinks(inverses: np.ndarray) -> np.ndarray:
+    """Returns [B, 2]: the picture's pixels to one of the output's, along the picture's x and y."""
+    return np.hypot(inverses[:, :, 0], inverses[:, :, 1])
+
+
+class Pictures:
+    """One field's pictures [(T,) H, W, C], checked to be alike but for their height and width.
+
+    Attributes:
+        sides: [B, 2], each one's width and height.
+        timed: Whether they have a time axis. If not, `frames` is 1.
+        together: Whether they lie in one array, so that a kernel can take several at a call.
+    """
+
+    def __init__(self, name: str, stored: Any, as_numbers: bool) -> None:
+        """With `as_numbers`, types that kernels do not compute with become float32."""
+        stored = Views.of(stored) if isinstance(stored, np.ndarray) else stored
+        dtypes = {stored.values.dtype} if isinstance(stored, Views) else {picture.dtype for picture in stored}
+        if as_numbers and dtypes not in ({np.dtype(np.uint8)}, {np.dtype(np.float32)}):
+            stored, dtypes = [np.asarray(picture, np.float32) for picture in stored], {np.dtype(np.float32)}
+        self._stored, self.together, self.dtype = stored, isinstance(stored, Views), dtypes.pop()
+        starts = stored.starts if self.together else np.zeros(len(stored), int)
+        shapes = stored.shapes if self.together else _shapes(stored)
+        rank = shapes.shape[1] + starts.ndim - 1
+        if (
+            dtypes
+            or rank not in (3, 4)
+            or shapes.min() < 1
+            or np.ptp(np.delete(shapes, [-3, -2], axis=1), axis=0).any()
+        ):
+            found = ", ".join(map(str, sorted({(str(picture.dtype), picture.shape) for picture in stored})[:3]))
+            raise DataError(f"'{name}' should be [H, W, C] or [T, H, W, C], alike but for H and W. It is {found}.")
+        self.timed, self.sides, self.channels = rank == 4, shapes[:, -2:-4:-1].copy(), int(shapes[0, -1])
+        self._strides = self.sides[:, 0] * self.channels
+        self._starts = starts.reshape(len(starts), -1)
+        if shapes.shape[1] == 4:
+            self._starts = self._starts + np.arange(shapes[0, 0]) * (self._strides * self.sides[:, 1])[:, None]
+        self.frames = self._starts.shape[1]
+        if self.together:
+            self._values = read_only(stored.values)
+            ends = self._starts.max(axis=1) + shapes[:, -3:].prod(axis=1, dtype=float)
+            if self._starts.min() < 0 or ends.max() > len(self._values):
+                raise DataError(f"The cached shapes of '{name}' do not fit its values. Run `datamods cache --all`.")
+
+    def windows(self, rows: np.ndarray, corners: np.ndarray | None = None) -> Windows:
+        """Returns these pictures from `corners` (x, y) on. Unless they lie `together`, there is one row."""
+        values = self._values if self.together else read_only(self._stored[rows[0]])
+        starts, strides = self._starts[rows], self._strides[rows]
+        if corners is not None:
+            starts += (corners[:, 1] * strides + corners[:, 0] * self.channels)[:, None]
+        return Windows(values, starts, strides)
+
+
+def _shapes(pictures: list[np.ndarray]) -> np.ndarray:
+    """Returns [B, rank], which has no columns if the ranks differ."""
+    alike = len({picture.ndim for picture in pictures}) == 1
+    return np.array([picture.shape * alike for picture in pictures], int)
+
+
+class Placement:
+    """Pictures, each with its map to an output of `size` (height, width). Methods take rows that go the same way."""
+
+    def __init__(
+        self,
+        pictures: Pictures,
+        inverses: np.ndarray,
+        size: tuple[int, int],
+        fill: float | None,
+        smooth: bool = True,
+        recoloured: np.ndarray | bool = False,
+    ) -> None:
+        """Finds each picture's way.
+
+        Args:
+            inverses: [B, 2, 3], from a place in the output to the place in the picture.
+            fill: What lies past a picture's edge; None mirrors it.
+            smooth: Whether pixels may be averaged.
+            recoloured: Which will change colour. Their padding must not, and only a warp tells it from picture.
+        """
+        self.pictures, self.fill, self.inverses = pictures, fill, np.ascontiguousarray(inverses)
+        self.shape = (pictures.frames, *size, pictures.channels)
+        linear, sides, half = np.abs(inverses[:, :, :2]), pictures.sides, np.array(size[::-1]) / 2
+        centres, reach = inverses @ [*half, 1], linear @ half
+        whole = (inverses == np.rint(inverses)).all(axis=(1, 2)) & (linear.sum(axis=2) == 1).all(axis=1)
+        inside = ((centres >= reach) & (centres + reach <= sides)).all(axis=1)
+        cut = whole & inside & (inverses[:, 0, 0] == 1) & (inverses[:, 1, 1] == 1)
+        plain_padding = fill is None or (fill % 1 == 0 and 0 <= fill <= 255 and ~np.asarray(recoloured))
+        copied = whole & (inside | plain_padding) if smooth else np.ones_like(cut)
+        self.corners, self.ways = inverses[:, :, 2].astype(int), np.where(cut, Way.CUT, Way.COPIED)
+        if not copied.all():
+            self._shrinks = shrinks(inverses)
+            self.ways = np.where(copied, self.ways, Way.WARPED + (self._shrinks >= LEAST_SHRINK).any(axis=1))
+            self._lows, self._extents = _region(centres, reach + np.ceil(self._shrinks) + 1, sides, fill is None)
+            self._inner = self.inverses.copy()
+            self._inner[:, :, 2] -= self._lows
+
+    def copy(self, rows: np.ndarray, out: np.ndarray | None = None, places: np.ndarray | None = None) -> np.ndarray:
+        """Writes the nearest pixels to `out[places]`, or to a new [n, T, H, W, C] of the pictures' own type."""
+        if out is None or places is None:
+            out, places = aligned_empty((len(rows), *self.shape), self.pictures.dtype), np.arange(len(rows))
+        nearest(self.pictures.windows(rows), out, places, self.pictures.sides[rows], self.inverses[rows], self.fill)
+        return out
+
+    def paint(self, rows: np.ndarray, target: Target, colours: np.ndarray | None, bounded: bool = True) -> None:
+        """Writes float32, as `kernels.paint.paint` does."""
+        way = self.ways[rows[0]]
+        if way == Way.CUT:
+            paint(self.pictures.windows(rows, self.corners[rows]), target, colours, bounded)
+        elif way == Way.COPIED:
+            paint(Windows.of(self.copy(rows)), target, colours, bounded)
+        else:
+            windows, sides, inverses = (
+                self.pictures.windows(rows, self._lows[rows]),
+                self._extents[rows],
+                self._inner[rows],
+            )
+            if way == Way.SHRUNK:
+                windows, sides, inverses = self._antialiased(windows, sides, inverses, self._shrinks[rows])
+            colours = np.tile(SAME_COLOURS, (len(rows), 1, 1, 1)) if colours is None else colours
+            warp(windows, target, colours, bounded, sides, inverses, self.fill)
+
+    def _antialiased(
+        self, windows: Windows, sides: np.ndarray, inverses: np.ndarray, factors: np.ndarray
+    ) -> tuple[Windows, np.ndarray, np.ndarray]:
+        """Returns the windows smoothed, so that interpolating them is like a triangle filter `factors` pixels wide.
+
+        Such a triangle has the variance factor² / 6. Interpolation gives 1 / 6 of that, and three taps the rest.
+        """
+        values, (frames, *_, channels), far = windows.values, self.shape, factors.max(axis=1) > _FAR_SHRINK
+        kept = np.where(far[:, None], np.ceil(sides / factors.clip(1)), sides).astype(int)
+        edges = (factors.clip(1) ** 2 - 1)[..., None] / 12
+        taps = (edges * [1, -2, 1] + [0, 1, 0]).astype(np.float32)
+        sizes = (kept.prod(axis=1) * channels).repeat(frames)
+        smoothed, starts = (
+            aligned_empty((int(sizes.sum()),), values.dtype),
+            (np.cumsum(sizes) - sizes).reshape(-1, frames),
+        )
+        for at, ((width, height), stride) in enumerate(zip(sides.tolist(), windows.strides.tolist())):
+            shape, strides = (*kept[at, ::-1].tolist(), channels), [values.itemsize * n for n in (stride, channels, 1)]
+            for source, start in zip(windows.starts[at].tolist(), starts[at].tolist()):
+                window = np.ndarray(
+                    (height, width, channels), values.dtype, values.data, source * values.itemsize, strides
+                )
+                out = smoothed[start : start + math.prod(shape)].reshape(shape)
+                if far[at]:
+                    out[...] = resize(window, shape[:2])
+                else:
+                    cv2.sepFilter2D(window, -1, taps[at, 0], taps[at, 1], out, borderType=cv2.BORDER_REFLECT)
+        return Windows(read_only(smoothed), starts, kept[:, 0] * channels), kept, inverses * (kept / sides)[..., None]
+
+
+def _region(centres: np.ndarray, reach: np.ndarray, sides: np.ndarray, reflect: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the corner (x, y) and the (width, height) of the part of each picture that its warp reads.
+
+    It shares an edge with the picture wherever the warp goes past that edge, so it can stand for the whole.
+    """
+    low, high = np.floor(centres - reach).astype(int), np.ceil(centres + reach).astype(int)
+    if reflect:
+        low, high = np.minimum(low, 2 * sides - high - 2), np.maximum(high, 2 - low)
+    low = np.clip(low, 0, sides - 1)
+    return np.ascontiguousarray(low), np.ascontiguousarray(np.clip(high, low + 1, sides) - low)
