@@ -1,6 +1,6 @@
 """NVIDIA DALI on the CPU, fed without a copy from examples that are already decoded in RAM.
 
-It has no op that draws heatmaps, so for pose it makes the image alone.
+It has no op that draws heatmaps, so for `pose` and `people` it makes the image alone.
 """
 
 import itertools
@@ -8,9 +8,9 @@ import itertools
 import numpy as np
 from nvidia.dali import fn, pipeline_def, types
 
-from benchmarks import recipes
+from benchmarks import parameters
 from benchmarks.workloads import MEAN
-from datamods.pipeline.source import cores
+from datamods.pipeline.threads import cores
 
 
 def _unit(images, offset=0.0, scale=255.0, **crop):
@@ -44,7 +44,7 @@ def sr(random, image):
 
 def clips(random, clip, label):
     clip = fn.crop(clip, crop=(112, 112), rounding="truncate", **_place(random))
-    clip = _twisted(clip, recipes.CLIP_COLOUR, random, types.UINT8)
+    clip = _twisted(clip, parameters.CLIP_COLOUR, random, types.UINT8)
     mean = types.Constant(np.ascontiguousarray(np.load(MEAN)[..., ::-1] / np.float32(255)), layout="FHWC")
     return _unit(clip, mirror=fn.random.coin_flip(probability=0.5 * random)) - mean, label
 
@@ -54,11 +54,11 @@ def pose(random, image, joints):
     # DALI counts from a pixel's corner, so the matrices move by half a pixel.
     half = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
     table = [
-        (half @ recipes.pose_matrix(rng, random=random) @ np.linalg.inv(half))[:2].astype(np.float32)
+        (half @ parameters.pose_matrix(rng, random=random) @ np.linalg.inv(half))[:2].astype(np.float32)
         for _ in range(4096)
     ]
     matrix = fn.external_source(table, batch=False, cycle=True)
-    image = _twisted(image, recipes.POSE_COLOUR, random, types.UINT8)
+    image = _twisted(image, parameters.POSE_COLOUR, random, types.UINT8)
     return (_unit(fn.warp_affine(image, matrix, size=(256, 256), fill_value=128, inverse_map=False)),)
 
 
@@ -72,6 +72,48 @@ def embeddings(random, values, label):
     return values, label
 
 
+_CROP = {"random_area": (0.5, 1), "random_aspect_ratio": (0.75, 1.33)}
+
+
+def _chance():
+    return fn.random.coin_flip(dtype=types.BOOL)
+
+
+def images(random, image, label):
+    image = _twisted(fn.random_resized_crop(image, size=224, **_CROP), parameters.IMAGE_COLOUR, random, types.UINT8)
+    if _chance():
+        image = fn.gaussian_blur(image, sigma=fn.random.uniform(range=parameters.SIGMA))
+    return _unit(image, 127.5, 127.5, mirror=fn.random.coin_flip()), label
+
+
+def video(random, clip, label):
+    clip = fn.random_resized_crop(fn.crop(clip, crop=(112, 112), **_place(random)), size=112, **_CROP)
+    return _unit(
+        _twisted(clip, parameters.CLIP_COLOUR, random, types.UINT8), 102.0, mirror=fn.random.coin_flip()
+    ), label
+
+
+def people(random, image, joints, corner):
+    rng = np.random.default_rng(0)
+    table = [parameters.person_matrix(rng)[:2].astype(np.float32) for _ in range(4096)]
+    start = fn.transforms.translation(offset=-fn.cast(corner, dtype=types.FLOAT))
+    matrix = fn.transforms.combine(start, fn.external_source(table, batch=False, cycle=True))
+    image = fn.warp_affine(image, matrix, size=(256, 192), fill_value=128, inverse_map=False)
+    return (_unit(_twisted(image, parameters.POSE_COLOUR, random, types.UINT8)),)
+
+
+def blind_sr(random, image):
+    low = high = fn.crop(image, crop=(384, 384), **_place(random))
+    if _chance():
+        low = fn.gaussian_blur(high, sigma=fn.random.uniform(range=parameters.SIGMA))
+    low = fn.resize(low, size=(96, 96), interp_type=types.INTERP_CUBIC, antialias=True)
+    if _chance():
+        low = fn.noise.gaussian(low, stddev=12.75)
+    if _chance():
+        low = fn.jpeg_compression_distortion(low, quality=fn.random.uniform(range=(30, 95), dtype=types.INT32))
+    return _unit(low), _unit(high, 127.5, 127.5)
+
+
 def batches(work, examples, random=True):
     rng = np.random.default_rng(0)
     if work.name == "few_shot":
@@ -83,9 +125,16 @@ def batches(work, examples, random=True):
     def source():
         return tuple(map(list, zip(*(examples[at] for at in itertools.islice(order, work.batch_size)))))
 
-    @pipeline_def(batch_size=work.batch_size, num_threads=cores(), device_id=None)
+    @pipeline_def(
+        batch_size=work.batch_size,
+        num_threads=cores(),
+        device_id=None,
+        enable_conditionals=work.name in ("images", "blind_sr"),
+    )
     def pipeline():
-        layouts = ["FHWC" if work.name == "clips" else "HWC"[: 3 * (examples[0][0].ndim == 3)], ""][: len(examples[0])]
+        layouts = ["FHWC" if work.data == "clips" else "HWC"[: 3 * (examples[0][0].ndim == 3)], "", ""][
+            : len(examples[0])
+        ]
         inputs = fn.external_source(source, num_outputs=len(layouts), layout=layouts, no_copy=True)
         return globals()[work.name](random, *inputs)
 

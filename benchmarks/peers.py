@@ -1,6 +1,5 @@
 """Runs the six workloads side by side: `python -m benchmarks.peers [WORKLOAD ...]`."""
 
-import argparse
 import itertools
 import statistics
 import tempfile
@@ -10,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import tensorflow as tf
 
-from benchmarks import albu, dali, originals, tuned
-from benchmarks.timing import drain, figure, race, ratio, seconds_for, table
+from benchmarks import opencv, dali, originals, tuned
+from benchmarks.released import Released
+from benchmarks.timing import drain, figure, race, racing_flags, ratio, seconds_for, table
 from benchmarks.workloads import SCRATCH, WORKLOADS
-from datamods.augment.resample import reduce_bicubic
-from datamods.pipeline.feed import plain
-from datamods.pipeline.source import cores
+from datamods.augment.kernels.bicubic import reduce_bicubic
+from datamods.pipeline.threads import cores
 
 PEERS = ("tf.data", "DALI", "OpenCV")
 _CHEAPER = "OpenCV, box filter"
@@ -26,9 +25,9 @@ _TOLERANCE = {"low": 0.004, "image": 0.008}
 def peers(work, examples, like, random):
     found = {"tf.data": iter(getattr(tuned, work.name)(work, random)), "DALI": dali.batches(work, examples, random)}
     if work.name != "embeddings":  # There is no picture to work on.
-        found["OpenCV"] = albu.batches(getattr(albu, work.name), work, examples, like, random)
+        found["OpenCV"] = opencv.batches(getattr(opencv, work.name), work, examples, like, random)
     if work.name == "sr":
-        found[_CHEAPER] = albu.batches(albu.sr_by_box, work, examples, like, random)
+        found[_CHEAPER] = opencv.batches(opencv.sr_by_box, work, examples, like, random)
     return found
 
 
@@ -41,7 +40,7 @@ def expected(work, module):
     if work.name != "sr":
         return batches[0]
     high = np.concatenate([batch["high"][:, 486:870, 828:1212] for batch in batches])
-    return {"low": ((reduce_bicubic(tf.constant(high), 4) + 1) / 2).numpy().clip(0, 1), "high": high}
+    return {"low": ((reduce_bicubic(high, 4) + 1) / 2).clip(0, 1), "high": high}
 
 
 def check_agreement(work, module, examples):
@@ -73,16 +72,6 @@ def writing_rate(like, seconds):
         return sum(pool.map(fill, range(cores())))
 
 
-def filled(like):
-    """The least that a pipeline which computes its batches can do: it reads nothing and writes one number."""
-
-    @tf.function(jit_compile=True, autograph=False)
-    def fill(step):
-        return {name: tf.fill(value.shape, tf.cast(step, value.dtype)) for name, value in like.items()}
-
-    return tf.data.Dataset.range(2**48).map(plain(lambda step: fill(step)), cores())
-
-
 def warm(work, flags):
     module, examples = work.load(), list(tuned.decoded(work.name, work.path).as_numpy_iterator())
     like = check_agreement(work, module, examples)
@@ -90,9 +79,9 @@ def warm(work, flags):
         "original": iter(getattr(originals, work.name)(work).repeat()),
         **peers(work, examples, like, random=True),
         "datamods": iter(module.train_dataset()),
-        "compact": iter(module.train_dataset(compact=True)),
+        "datamods, NumPy": module.train_batches(),
+        **({"released": Released(flags.released, work)} if flags.released else {}),
         "idle": iter(tf.data.Dataset.from_tensors(like).repeat()),
-        "fill": iter(filled(like)),
     }
     original = contenders.pop("original")
     rates = race(
@@ -105,15 +94,15 @@ def warm(work, flags):
     ]
     rates["limit"] = [min(idle, work.batch_size * writing_rate(like, 0.2)) for idle in rates["idle"]]
     fastest = max((rates[peer] for peer in PEERS if peer in rates), key=statistics.median)
-    columns = ("original", *PEERS, _CHEAPER, "datamods", "fill", "limit", "compact")
+    columns = ("original", *PEERS, _CHEAPER, "released", "datamods", "datamods, NumPy", "limit")
     others = rates | {"fastest peer": fastest}
     ratios = {
         f"/ {name}": ratio(rates["datamods"], others[name])
-        for name in ("original", "tf.data", "fastest peer", _CHEAPER, "fill", "limit")
+        for name in ("original", "tf.data", "fastest peer", _CHEAPER, "released", "limit")
         if name in others
     }
     shown = {name: figure(rates[name]) for name in columns if name in rates}
-    return shown, ratios | {"compact / tf.data": ratio(rates["compact"], rates["tf.data"])}
+    return shown, ratios
 
 
 def cold(work, flags):
@@ -140,17 +129,16 @@ def episodes(work, flags):
         "original": (iter(originals.episodes(work)), 1),
         "tf.data": (iter(tuned.episodes(work)), 2),
         "datamods": (iter(work.load(*support_only).train_dataset()), 2),
+        **({"released": (Released(flags.released, work, *support_only), 2)} if flags.released else {}),
     }
     rates = race(contenders, flags.repeats, flags.seconds)
-    ratios = {f"/ {name}": ratio(rates["datamods"], rates[name]) for name in ("original", "tf.data")}
+    ratios = {f"/ {name}": ratio(rates["datamods"], rates[name]) for name in rates if name != "datamods"}
     return {name: figure(values) for name, values in rates.items()} | ratios
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = racing_flags(__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
-    parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=1.0)
     parser.add_argument("--only", choices=("warm", "cold", "episodes"))
     flags = parser.parse_args()
     works = [WORKLOADS[name] for name in flags.workloads]

@@ -1,31 +1,66 @@
-"""The random parameters of the workloads, in NumPy and independent of datamods, for the peers to share."""
+"""Runs four of today's recipes side by side: `python -m benchmarks.recipes [RECIPE ...] [--released CHECKOUT]`."""
+
+import statistics
 
 import numpy as np
+import tensorflow as tf
 
-_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
-AIC_MIRROR = [3, 4, 5, 0, 1, 2, 9, 10, 11, 6, 7, 8, 12, 13]
+from benchmarks import dali, libraries, opencv, tuned
+from benchmarks.released import Released
+from benchmarks.timing import figure, race, racing_flags, ratio, table
+from benchmarks.workloads import RECIPES
 
-# Ranges of brightness, contrast, hue and saturation.
-CLIP_COLOUR = ((-0.2, 0.2), (0.8, 1.2), (-0.05, 0.05), (1, 1))
-POSE_COLOUR = ((-0.1, 0.1), (0.7, 1.0), (-0.05, 0.05), (0.1, 1.1))
-
-
-def colour(rng, ranges, random=True):
-    """Returns float32 [3, 4] for pixels in 0 to 255."""
-    brightness, contrast, hue, saturation = (rng.uniform(*bounds) for bounds in ranges) if random else (0, 1, 0, 1)
-    cos, sin = saturation * np.cos(2 * np.pi * hue), saturation * np.sin(2 * np.pi * hue)
-    linear = contrast * np.linalg.inv(_YIQ) @ np.array([[1, 0, 0], [0, cos, sin], [0, -sin, cos]]) @ _YIQ
-    return np.column_stack([linear, np.full(3, 255 * (contrast * brightness + (1 - contrast) / 2))]).astype(np.float32)
+LIBRARIES = ("tf.data", "DALI", "Albumentations", "torchvision")
+_STORED = {"images": ("image", "label"), "video": ("clip", "label"), "people": ("image", "keypoints", "corner")}
 
 
-def pose_matrix(rng, side=256, random=True):
-    """Returns [3, 3] from array indices in the record to those in the output: crop-or-pad, turn, flip and zoom."""
-    if not random:
-        return np.eye(3)
-    left, top, right, bottom = rng.uniform(-0.05, 0.05, 4)
-    angle, stretch = np.radians(rng.uniform(-30, 30)), 1 / np.array([1 - left - right, 1 - top - bottom])
-    turn = np.diag([rng.choice([-1, 1]), 1]) @ [[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]
-    linear = rng.uniform(0.77, 1) * turn * stretch
-    centre = 127.5 + 128 * np.array([left - right, top - bottom])
-    linear = linear * side / 256
-    return np.vstack([np.column_stack([linear, (side - 1) / 2 - linear @ centre]), [0, 0, 1]])
+def _examples(work, module):
+    """The cache's examples, copied into RAM."""
+    split, names = module.split("train"), _STORED.get(work.name, ("high",))
+    stored = split.table.read(split.index, [name for name in names if name != "label"])
+    stored |= {"label": split.column("label")} if "label" in names else {}
+    return [tuple(map(np.array, example)) for example in zip(*(stored[name] for name in names))]
+
+
+def _check(work, peer, batches, like):
+    """The peers' colour ops and draws are their own, so only sizes, types and the spread of values can be compared."""
+    name = work.fields[0]
+    ours, theirs = like[name], np.stack([np.array(next(batches)[name]) for _ in range(8)])
+    alike = theirs[0].shape == ours.shape and theirs.dtype == ours.dtype
+    if not alike or abs(theirs.mean() - ours.mean()) > 0.5 * ours.std() or not 0.6 < theirs.std() / ours.std() < 1.6:
+        raise AssertionError(f"{work.name}: {peer}'s {name} is unlike ours")
+
+
+def measure(work, flags):
+    module = work.load()
+    examples, like = _examples(work, module), {name: next(module.train_batches())[name] for name in work.fields}
+    recipes = {
+        "Albumentations": getattr(libraries.Albumentations, work.name),
+        "torchvision": getattr(libraries.Torchvision, work.name),
+        "OpenCV": getattr(opencv, work.name),
+        **({"OpenCV, box filter": opencv.blind_sr_by_box} if work.name == "blind_sr" else {}),
+    }
+    contenders = {name: opencv.batches(recipe, work, examples, like) for name, recipe in recipes.items()}
+    specs = tuple(map(tuned.spec_of, zip(*examples)))
+    work = work.replace(examples=tf.data.Dataset.from_generator(examples.__iter__, output_signature=specs).cache())
+    contenders |= {"tf.data": iter(getattr(tuned, work.name)(work)), "DALI": dali.batches(work, examples)}
+    for peer, batches in contenders.items():
+        _check(work, peer, batches, like)
+    contenders |= {"released": Released(flags.released, work)} if flags.released else {}
+    contenders |= {"datamods": iter(module.train_dataset()), "datamods, NumPy": module.train_batches()}
+    rates = race({name: (one, work.batch_size) for name, one in contenders.items()}, flags.repeats, flags.seconds)
+    others = rates | {"fastest library": max(map(rates.get, LIBRARIES), key=statistics.median)}
+    compared = (name for name in ("released", "fastest library", "OpenCV", "OpenCV, box filter") if name in others)
+    ratios = {f"/ {name}": ratio(rates["datamods"], others[name]) for name in compared}
+    return {"recipe": work.name} | {name: figure(values) for name, values in rates.items()} | ratios
+
+
+def main():
+    parser = racing_flags(__doc__)
+    parser.add_argument("recipes", nargs="*", default=list(RECIPES))
+    flags = parser.parse_args()
+    table("Recipes, examples a second", [measure(RECIPES[name], flags) for name in flags.recipes])
+
+
+if __name__ == "__main__":
+    main()

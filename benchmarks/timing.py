@@ -1,17 +1,27 @@
 """Interleaved, repeated timing, and tables of the results."""
 
+import argparse
 import statistics
 import time
+from pathlib import Path
 
 from datamods.commands.bench import batches_a_second
 
 
+def racing_flags(description, repeats=5, seconds=1.0):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--repeats", type=int, default=repeats)
+    parser.add_argument("--seconds", type=float, default=seconds)
+    parser.add_argument("--released", type=lambda folder: Path(folder).resolve(), help="a checkout to compare with")
+    return parser
+
+
 def race(contenders, repeats, seconds):
-    """Returns each contender's rates. `contenders` maps a name to (endless iterator, examples in an element)."""
+    """Returns each contender's rates. `contenders` maps a name to (endless iterator or `Released`, batch size)."""
     rates = {name: [] for name in contenders}
     for _ in range(repeats):
         for name, (batches, size) in contenders.items():
-            rates[name].append(size * batches_a_second(batches, seconds))
+            rates[name].append(size * (batches(seconds) if callable(batches) else batches_a_second(batches, seconds)))
             _settle()
     return rates
 

@@ -9,7 +9,7 @@ import functools
 import numpy as np
 import tensorflow as tf
 
-from benchmarks import originals, recipes
+from benchmarks import originals, parameters
 from benchmarks.workloads import CLASSES, MEAN
 
 AUTOTUNE = tf.data.AUTOTUNE
@@ -102,7 +102,7 @@ def whole_images(work):
 
 def clips(work, random=True, size=(112, 112)):
     mean = np.load(MEAN)[..., ::-1] / np.float32(255) if size == (112, 112) else 0.4
-    colours = _lookup(lambda rng: recipes.colour(rng, recipes.CLIP_COLOUR, random), work.batch_size)
+    colours = _lookup(lambda rng: parameters.colour(rng, parameters.CLIP_COLOUR, random), work.batch_size)
 
     def crop(clip, label):
         clip = _window(clip, [16, *size, 3], random)
@@ -115,8 +115,8 @@ def clips(work, random=True, size=(112, 112)):
 
 
 def pose(work, random=True, size=256):
-    colours = _lookup(lambda rng: recipes.colour(rng, recipes.POSE_COLOUR, random), work.batch_size)
-    matrices = _lookup(lambda rng: recipes.pose_matrix(rng, size, random), work.batch_size)
+    colours = _lookup(lambda rng: parameters.colour(rng, parameters.POSE_COLOUR, random), work.batch_size)
+    matrices = _lookup(lambda rng: parameters.pose_matrix(rng, size, random), work.batch_size)
 
     def finish(image, joints):
         matrix = matrices()
@@ -129,7 +129,7 @@ def pose(work, random=True, size=256):
         )
         joints = tf.matmul(joints, matrix[:, :2, :2], transpose_b=True) + matrix[:, None, :2, 2]
         joints = tf.where(
-            tf.linalg.det(matrix)[:, None, None] < 0, tf.gather(joints, recipes.AIC_MIRROR, axis=1), joints
+            tf.linalg.det(matrix)[:, None, None] < 0, tf.gather(joints, parameters.AIC_MIRROR, axis=1), joints
         )
         across, down = (
             tf.exp(-((tf.range(float(size))[:, None] - joints[:, None, :, axis]) ** 2) / 8) for axis in (0, 1)
@@ -157,11 +157,99 @@ def embeddings(work, random=True):
     return _batches(work, random).map(lambda values, label: {"embedding": values, "label": label}).prefetch(AUTOTUNE)
 
 
+def spec_of(arrays):
+    shape = [sides[0] if len(set(sides)) == 1 else None for sides in zip(*(array.shape for array in arrays))]
+    return tf.TensorSpec(shape, arrays[0].dtype)
+
+
+def _sometimes(change, image):
+    return tf.cond(tf.random.uniform([]) < 0.5, lambda: change(image), lambda: image)
+
+
+def _blurred(image):
+    sigma = tf.random.uniform([], *parameters.SIGMA)
+    taps = tf.nn.softmax(-0.5 * (tf.range(-tf.math.ceil(3 * sigma), tf.math.ceil(3 * sigma) + 1) / sigma) ** 2)
+    for shape in ([-1, 1, 1, 1], [1, -1, 1, 1]):
+        image = tf.nn.depthwise_conv2d(image[None], tf.tile(tf.reshape(taps, shape), [1, 1, 3, 1]), [1] * 4, "SAME")[0]
+    return image
+
+
+def _cropped_and_recoloured(ranges, side):
+    """Returns a function of uint8 [T, side, side, 3]. A box whose sides are swapped flips at no cost."""
+    boxes = _lookup(lambda rng: np.take(parameters.resized_crop(rng), rng.choice([[0, 1, 2, 3], [0, 3, 2, 1]])), 1)
+    colours = _lookup(lambda rng: parameters.colour(rng, ranges), 1)
+
+    def change(frames):
+        count = frames.shape[0]
+        frames = tf.image.crop_and_resize(frames, tf.tile(boxes(), [count, 1]), tf.range(count), [side, side])
+        return _recoloured(frames[None], colours())[0]
+
+    return change
+
+
+def images(work):
+    change = _cropped_and_recoloured(parameters.IMAGE_COLOUR, 224)
+
+    def each(image, label):
+        return {"image": _sometimes(_blurred, change(image[None])[0]) * (1 / 127.5) - 1, "label": label}
+
+    return _batches(work, True, each).prefetch(AUTOTUNE)
+
+
+def video(work):
+    change = _cropped_and_recoloured(parameters.CLIP_COLOUR, 112)
+
+    def each(clip, label):
+        return {"clip": change(_window(clip, [16, 112, 112, 3], True)) * (1 / 255) - 0.4, "label": label}
+
+    return _batches(work, True, each).prefetch(AUTOTUNE)
+
+
+def people(work):
+    colours = _lookup(lambda rng: parameters.colour(rng, parameters.POSE_COLOUR), 1)
+    matrices = _lookup(lambda rng: [matrix := parameters.person_matrix(rng), np.linalg.inv(matrix)], 1)
+
+    def each(image, joints, corner):
+        (matrix, inverse), corner = tf.unstack(matrices()[0]), tf.cast(corner, tf.float32)
+        image = tf.raw_ops.ImageProjectiveTransformV3(
+            images=image[None],
+            transforms=tf.reshape(inverse + tf.pad(corner[:, None], [[0, 1], [2, 0]]), [1, 9])[:, :8],
+            output_shape=[256, 192],
+            fill_value=128.0,
+            interpolation="BILINEAR",
+        )
+        joints = (tf.matmul(tf.cast(joints, tf.float32) - corner, matrix[:2, :2], transpose_b=True) + matrix[:2, 2]) / 4
+        joints = tf.where(tf.linalg.det(matrix) < 0, tf.gather(joints, parameters.COCO_MIRROR), joints)
+        across, down = (
+            tf.exp(-((tf.range(side)[:, None] - joints[:, axis]) ** 2) / 8) for axis, side in enumerate((48.0, 64.0))
+        )
+        maps = down[:, None] * across
+        image = _recoloured(tf.cast(image, tf.float32), colours())[0] * (1 / 255)
+        return {"image": image, "heatmaps": tf.concat([maps, 1 - tf.reduce_max(maps, -1, True)], axis=-1)}
+
+    return _batches(work, True, each).prefetch(AUTOTUNE)
+
+
+def blind_sr(work):
+    def each(image):
+        high = tf.cast(_window(image, [384, 384, 3], True), tf.float32)
+        low = tf.image.resize(_sometimes(_blurred, high), [96, 96], "bicubic", antialias=True)
+        low = tf.saturate_cast(
+            _sometimes(lambda low: low + tf.random.normal([96, 96, 3], 0, 12.75), low) + 0.5, tf.uint8
+        )
+        low = tf.ensure_shape(_sometimes(lambda low: tf.image.random_jpeg_quality(low, 30, 96), low), [96, 96, 3])
+        return {"low": tf.cast(low, tf.float32) * (1 / 255), "high": high * (1 / 127.5) - 1}
+
+    return _batches(work, True, each).prefetch(AUTOTUNE)
+
+
 def every_op(work):
     """For `few_shot`: one warp, one colour matrix, blur, noise, JPEG and erasing."""
     size, places = work.batch_size, tf.range(84.0)
-    colours = _lookup(lambda rng: recipes.colour(rng, recipes.POSE_COLOUR), size)
-    matrices = _lookup(lambda rng: np.linalg.inv(recipes.pose_matrix(rng)).ravel()[:8] / [1, 1, 3, 1, 1, 3, 1, 1], size)
+    colours = _lookup(lambda rng: parameters.colour(rng, parameters.POSE_COLOUR), size)
+    matrices = _lookup(
+        lambda rng: np.linalg.inv(parameters.pose_matrix(rng)).ravel()[:8] / [1, 1, 3, 1, 1, 3, 1, 1], size
+    )
 
     def finish(image, label):
         image = tf.raw_ops.ImageProjectiveTransformV3(

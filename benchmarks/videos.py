@@ -11,7 +11,7 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 import datamods
-from benchmarks.albu import shared_batches
+from benchmarks.opencv import shared_batches
 from benchmarks.timing import figure, race, ratio, table
 from benchmarks.workloads import SCRATCH
 

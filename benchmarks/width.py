@@ -1,8 +1,8 @@
 """Other shapes, real files, cores, a profile and commands: `python -m benchmarks.width [PART ...] [--real FOLDER]`."""
 
-import argparse
 import os
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -14,8 +14,9 @@ import tensorflow as tf
 
 import datamods
 from benchmarks import tuned
-from benchmarks.timing import figure, race, ratio, seconds_for, table
-from benchmarks.workloads import SCRATCH, WORKLOADS, write_jpeg_folders
+from benchmarks.released import Released
+from benchmarks.timing import figure, race, racing_flags, ratio, seconds_for, table
+from benchmarks.workloads import RECIPES, SCRATCH, WORKLOADS, write_jpeg_folders
 from datamods.augment import picture_ops
 from datamods.commands.bench import batches_a_second
 
@@ -27,36 +28,50 @@ _ODD = {
 }
 
 
-def _versus(case, work, ours, theirs, together=True):
+def _versus(flags, case, work, theirs, *overrides, evaluation=False, together=True):
     """Pipelines of batches that take gigabytes are timed one after the other, not `together` in turns."""
-    contenders = {name: data for name, data in (("datamods", ours), ("tf.data", theirs)) if data is not None}
-    rates = {}
-    for names in [contenders] if together else [[name] for name in contenders]:
-        rates |= race({name: (iter(contenders[name]), work.batch_size) for name in names}, 3, 0.5 if together else 2)
+
+    def ours():
+        module = work.load(*overrides)
+        return iter(module.eval_dataset("train").repeat() if evaluation else module.train_dataset())
+
+    makers = {"datamods": ours} | ({} if theirs is None else {"tf.data": lambda: iter(theirs)})
+    if flags.released:
+        makers["released"] = lambda: Released(flags.released, work, *overrides, evaluation=evaluation)
+    rates, seconds = {}, flags.seconds * (1 if together else 4)
+    for names in [makers] if together else [[name] for name in makers]:
+        rates |= race({name: (makers[name](), work.batch_size) for name in names}, flags.repeats, seconds)
     row = {"workload": work.name, "case": case, **{name: figure(values) for name, values in rates.items()}}
-    return row | ({"ratio": ratio(*rates.values())} if len(rates) == 2 else {})
+    return row | {f"/ {name}": ratio(rates["datamods"], rates[name]) for name in rates if name != "datamods"}
 
 
-def _cases(work):
-    name, peer, one, many = (
-        work.name,
-        getattr(tuned, work.name),
-        work.replace(batch_size=1),
-        work.replace(batch_size=512),
-    )
-    yield _versus("batch 1", one, one.load().train_dataset(), peer(one))
-    yield _versus("batch 512", many, many.load().train_dataset(), peer(many), together=name not in _ODD)
+def _cases(flags, work):
+    name, peer = work.name, getattr(tuned, work.name)
+    one, many = work.replace(batch_size=1), work.replace(batch_size=512)
+    yield _versus(flags, "batch 1", one, peer(one))
+    yield _versus(flags, "batch 512", many, peer(many), together=name not in _ODD)
     if name in _ODD:
-        yield _versus("odd size", work, work.load(*_ODD[name][0]).train_dataset(), peer(work, **_ODD[name][1]))
+        yield _versus(flags, "odd size", work, peer(work, **_ODD[name][1]), *_ODD[name][0])
     evaluated, theirs = (one, tuned.whole_images(work)) if name == "sr" else (work, peer(work, random=False))
-    yield _versus("evaluation", evaluated, work.load().eval_dataset("train").repeat(), theirs)
+    yield _versus(flags, "evaluation", evaluated, theirs, evaluation=True)
     if name != "embeddings":
-        ours = work.load(*(f"data.augment.{op}.p=1" for op in picture_ops())).train_dataset()
-        yield _versus("every op on", work, ours, tuned.every_op(work) if name == "few_shot" else None)
+        every = (f"data.augment.{op}.p=1" for op in picture_ops())
+        yield _versus(flags, "every op on", work, tuned.every_op(work) if name == "few_shot" else None, *every)
 
 
 def shapes(flags):
-    table("Other shapes, examples a second", [row for work in flags.works for row in _cases(work)])
+    table("Other shapes, examples a second", [row for work in flags.works for row in _cases(flags, work)])
+
+
+def chances(flags):
+    """What an op adds to the time of a plain 224x224 image, when every example draws it and when one in ten does."""
+    work, rows = RECIPES["images"].replace(overrides="data.episode=null data.size=224"), []
+    for op in ("rotate", "hue", "blur", "noise", "jpeg", "mixup"):
+        contenders = {p: (iter(work.load(f"data.augment.{op}.p={p}").train_dataset()), 64) for p in (0, 0.1, 1)}
+        times = {p: 1e6 / statistics.median(rates) for p, rates in race(contenders, flags.repeats, 1).items()}
+        some, every = times[0.1] - times[0], times[1] - times[0]
+        rows.append({"op": op, "p=1": f"{every:.1f}", "p=0.1": f"{some:.1f}", "share": f"{some / every:.2f}"})
+    table("Microseconds that an op adds to an example", rows)
 
 
 def _decoded(module):
@@ -92,18 +107,12 @@ def real(flags):
         work = work.replace(own_path=flags.real / path, overrides=f"{work.overrides} {more}")
         module = work.load()
         examples = list(_decoded(module))
-        specs = tuple(map(_spec, zip(*examples)))
+        specs = tuple(map(tuned.spec_of, zip(*examples)))
         decoded = tf.data.Dataset.from_generator(examples.__iter__, output_signature=specs).cache()
         work = work.replace(examples=decoded, count=len(examples))
         theirs = getattr(tuned, work.name)(work, **({"size": 96} if work.name == "sr" else {}))
-        batches_a_second(module.train_dataset(), 4)  # Windows of each new size cost a compilation, once.
-        rows.append(_versus(case, work, module.train_dataset(), theirs))
+        rows.append(_versus(flags, case, work, theirs))
     table("Real files, examples a second", rows)
-
-
-def _spec(arrays):
-    shape = [sides[0] if len(set(sides)) == 1 else None for sides in zip(*(array.shape for array in arrays))]
-    return tf.TensorSpec(shape, arrays[0].dtype)
 
 
 def _run_for(name, seconds):
@@ -178,8 +187,8 @@ def commands(flags):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["shapes", "cores", "profile", "commands"])
+    parser = racing_flags(__doc__, repeats=3, seconds=0.5)
+    parser.add_argument("parts", nargs="*", default=["shapes", "chances", "cores", "profile", "commands"])
     parser.add_argument("--real", type=lambda folder: Path(folder).absolute())
     parser.add_argument("--workloads", dest="works", nargs="+", type=WORKLOADS.get, default=WORKLOADS.values())
     flags = parser.parse_args()

@@ -1,9 +1,10 @@
-"""The six workloads: their files, made up but of real sizes and formats, and our settings for each."""
+"""The six workloads and the four recipes: their files, made up but of real sizes and formats, and our settings for each."""
 
 import dataclasses
 import functools
 import io
 import itertools
+import json
 import os
 import tempfile
 from collections.abc import Callable
@@ -22,6 +23,7 @@ from datamods.formats.files import whole
 from datamods.formats.meta_dataset import image_record, write_dataset
 from datamods.formats.pose_records import encode_pose
 from datamods.formats.scenes import encode_scene, layout_of
+from datamods.formats.skeletons import load_skeleton
 from datamods.formats.tfrecord import write_records
 
 SCRATCH = Path(os.environ.get("DATAMODS_BENCH", Path(tempfile.gettempdir(), "datamods-bench")))
@@ -100,6 +102,22 @@ def write_jpeg_folders(path, count, rng):
         (path / str(number % CLASSES) / f"{number}.jpg").write_bytes(data)
 
 
+def write_people(path, count, rng):
+    """One person to a photo of COCO's usual size, with room around the box as most of COCO's have."""
+    path.mkdir()
+    images, people = [], []
+    for number, data in enumerate(recycled(lambda _: encoded(photo(rng, 640, 480), "JPEG"), 50, count)):
+        (path / f"{number}.jpg").write_bytes(data)
+        sides = rng.uniform([60, 150], [120, 250])
+        corner = [320, 240] + rng.uniform(-40, 40, 2) - sides / 2
+        joints = np.column_stack([corner + rng.uniform(0, sides, (17, 2)), np.full(17, 2)])
+        images.append({"id": number, "file_name": f"{number}.jpg", "width": 640, "height": 480})
+        person = {"keypoints": joints.ravel().tolist(), "bbox": [*corner, *sides], "area": sides.prod()}
+        people.append(person | {"id": number, "image_id": number, "category_id": 1, "num_keypoints": 17})
+    categories = [{"id": 1, "name": "person", "keypoints": load_skeleton("coco").names}]
+    (path / "people.json").write_text(json.dumps({"images": images, "annotations": people, "categories": categories}))
+
+
 def write_embeddings(path, count, rng):
     def records(_, label):
         for vector in rng.standard_normal((count // CLASSES, 512), np.float32):
@@ -119,21 +137,27 @@ class Workload:
     overrides: str
     own_path: Path | None = None  # Other files, such as real ones.
     examples: tf.data.Dataset | None = None  # Those files decoded, for tf.data.
+    like: str | None = None  # The `data=` of a recipe.
+    inner: str = ""  # What `data.path` names within the files.
+
+    @property
+    def data(self):
+        return self.like or self.name
 
     @functools.cached_property
     def path(self):
-        path = self.own_path or SCRATCH / f"{self.name}-{self.count}"
+        path = self.own_path or SCRATCH / f"{self.data}-{self.count}"
         if not path.exists():
             with whole(path) as partial:
                 self.write(partial, self.count, np.random.default_rng(0))
-        return path
+        return path / self.inner
 
     def settings(self, cache=SCRATCH / "cache"):
         common = f"data.path={self.path} data.cache.dir={cache} data.batch_size={self.batch_size} data.val_fraction=0"
         return f"{common} {self.overrides}".split()
 
     def load(self, *overrides, cache=SCRATCH / "cache"):
-        return datamods.load(self.name, *self.settings(cache), *overrides)
+        return datamods.load(self.data, *self.settings(cache), *overrides)
 
     def replace(self, **changes):
         return dataclasses.replace(self, **changes)
@@ -152,5 +176,34 @@ WORKLOADS = {
         Workload("pose", 400, 8, write_poses, ("image", "heatmaps"), "data.skeleton=aic data.heatmap_size=256"),
         Workload("few_shot", 5_000, 64, write_jpegs, ("image", "label"), f"data.episode=null {_NOISY}"),
         Workload("embeddings", 100_000, 256, write_embeddings, ("embedding", "label"), "data.episode=null"),
+    )
+}  # fmt: skip
+
+
+def _on(chance, *ops):
+    return " ".join(f"data.augment.{op}.p={chance}" for op in ops)
+
+
+_COLOUR = _on(1, "brightness", "contrast", "hue", "saturation")
+RECIPES = {
+    recipe.name: recipe
+    for recipe in (
+        Workload(
+            "images", 2_000, 64, write_jpegs, ("image", "label"),
+            f"data.episode=null data.size=224 {_on(1, 'resized_crop')} {_COLOUR} {_on(0.5, 'flip', 'blur')}",
+            like="few_shot",
+        ),
+        Workload(
+            "video", 800, 8, write_clips, ("clip", "label"),
+            f"data.record_shape=[16,128,171] data.mean=[0.4,0.4,0.4] {_on(1, 'resized_crop')}", like="clips",
+        ),
+        Workload(
+            "people", 1_000, 32, write_people, ("image", "heatmaps"), "data.skeleton=coco data.size=[256,192]",
+            like="pose", inner="people.json",
+        ),
+        Workload(
+            "blind_sr", 48, 8, write_photos, ("low", "high"),
+            f"{WORKLOADS['sr'].overrides} {_on(0.5, 'blur', 'noise', 'jpeg')}", like="sr",
+        ),
     )
 }  # fmt: skip
