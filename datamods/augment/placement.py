@@ -1,6 +1,5 @@
 """Where the pictures of one field lie, and the cheapest way from each to its frame."""
 
-import enum
 import math
 from typing import Any
 
@@ -20,8 +19,8 @@ _FAR_SHRINK = 2 + 1e-6  # Past this, bilinear taps skip pixels, so the window is
 SAME_COLOURS = np.eye(3, 4, dtype=np.float32)
 
 
-class Way(enum.IntEnum):
-    CUT = 0  # The frame is a window of the picture as it lies.
+class Way:
+    CUT = 0  # The frame is a window of the picture as it lies, or its mirror image if it is recoloured anyway.
     COPIED = 1  # Each pixel is one of the picture's, or padding.
     WARPED = 2
     SHRUNK = 3  # Antialiased, and then warped.
@@ -37,6 +36,7 @@ class Pictures:
 
     Attributes:
         sides: [B, 2], each one's width and height.
+        starts, strides: Where each frame [B, T] begins in its `values`, and each one's elements to a row.
         timed: Whether they have a time axis. If not, `frames` is 1.
         together: Whether they lie in one array, so that a kernel can take several at a call.
     """
@@ -60,24 +60,20 @@ class Pictures:
             found = ", ".join(map(str, sorted({(str(picture.dtype), picture.shape) for picture in stored})[:3]))
             raise DataError(f"'{name}' should be [H, W, C] or [T, H, W, C], alike but for H and W. It is {found}.")
         self.timed, self.sides, self.channels = rank == 4, shapes[:, -2:-4:-1].copy(), int(shapes[0, -1])
-        self._strides = self.sides[:, 0] * self.channels
-        self._starts = starts.reshape(len(starts), -1)
+        self.strides = self.sides[:, 0] * self.channels
+        self.starts = starts.reshape(len(starts), -1)
         if shapes.shape[1] == 4:
-            self._starts = self._starts + np.arange(shapes[0, 0]) * (self._strides * self.sides[:, 1])[:, None]
-        self.frames = self._starts.shape[1]
+            self.starts = self.starts + np.arange(shapes[0, 0]) * (self.strides * self.sides[:, 1])[:, None]
+        self.frames = self.starts.shape[1]
         if self.together:
             self._values = read_only(stored.values)
-            ends = self._starts.max(axis=1) + shapes[:, -3:].prod(axis=1, dtype=float)
-            if self._starts.min() < 0 or ends.max() > len(self._values):
+            ends = self.starts.max(axis=1) + shapes[:, -3:].prod(axis=1, dtype=float)
+            if self.starts.min() < 0 or ends.max() > len(self._values):
                 raise DataError(f"The cached shapes of '{name}' do not fit its values. Run `datamods cache --all`.")
 
-    def windows(self, rows: np.ndarray, corners: np.ndarray | None = None) -> Windows:
-        """Returns these pictures from `corners` (x, y) on. Unless they lie `together`, there is one row."""
-        values = self._values if self.together else read_only(self._stored[rows[0]])
-        starts, strides = self._starts[rows], self._strides[rows]
-        if corners is not None:
-            starts += (corners[:, 1] * strides + corners[:, 0] * self.channels)[:, None]
-        return Windows(values, starts, strides)
+    def values(self, row: int) -> np.ndarray:
+        """Returns the flat array that a picture lies in."""
+        return self._values if self.together else read_only(self._stored[row])
 
 
 def _shapes(pictures: list[np.ndarray]) -> np.ndarray:
@@ -112,70 +108,69 @@ class Placement:
         centres, reach = inverses @ [*half, 1], linear @ half
         whole = (inverses == np.rint(inverses)).all(axis=(1, 2)) & (linear.sum(axis=2) == 1).all(axis=1)
         inside = ((centres >= reach) & (centres + reach <= sides)).all(axis=1)
-        cut = whole & inside & (inverses[:, 0, 0] == 1) & (inverses[:, 1, 1] == 1)
+        cut = (
+            whole & inside & (inverses[:, 1, 1] == 1) & ((inverses[:, 0, 0] == 1) | recoloured) & (linear[:, 0, 0] == 1)
+        )
         plain_padding = fill is None or (fill % 1 == 0 and 0 <= fill <= 255 and ~np.asarray(recoloured))
-        copied = whole & (inside | plain_padding) if smooth else np.ones_like(cut)
-        self.corners, self.ways = inverses[:, :, 2].astype(int), np.where(cut, Way.CUT, Way.COPIED)
+        copied = whole & (inside | plain_padding) | (not smooth)
+        self.ways, self._mirrored = np.where(cut, Way.CUT, Way.COPIED), inverses[:, 0, 0] < 0
+        corners = (centres - reach).astype(int)
         if not copied.all():
-            self._shrinks = shrinks(inverses)
-            self.ways = np.where(copied, self.ways, Way.WARPED + (self._shrinks >= LEAST_SHRINK).any(axis=1))
-            self._lows, self._extents = _region(centres, reach + np.ceil(self._shrinks) + 1, sides, fill is None)
-            self._inner = self.inverses.copy()
-            self._inner[:, :, 2] -= self._lows
+            factors = shrinks(inverses).clip(1)
+            self.ways = np.where(copied, self.ways, Way.WARPED + (factors >= LEAST_SHRINK).any(axis=1))
+            lows, self._extents = _region(centres, reach + np.ceil(factors) + 1, sides, fill is None)
+            self._far = factors.max(axis=1) > _FAR_SHRINK
+            self._kept = np.where(self._far[:, None], np.ceil(self._extents / factors), self._extents).astype(int)
+            self._inner = (self.inverses - lows[..., None] * [0, 0, 1]) * (self._kept / self._extents)[..., None]
+            self._taps = ((factors[..., None] ** 2 - 1) / 12 * [1, -2, 1] + [0, 1, 0]).astype(np.float32)
+            corners = np.where(copied[:, None], corners, lows)
+        self._starts = pictures.starts + (corners[:, 1] * pictures.strides + corners[:, 0] * pictures.channels)[:, None]
+
+    def _windows(self, rows: np.ndarray, starts: np.ndarray) -> Windows:
+        return Windows(self.pictures.values(rows[0]), starts.take(rows, axis=0), self.pictures.strides.take(rows))
 
     def copy(self, rows: np.ndarray, out: np.ndarray | None = None, places: np.ndarray | None = None) -> np.ndarray:
         """Writes the nearest pixels to `out[places]`, or to a new [n, T, H, W, C] of the pictures' own type."""
         if out is None or places is None:
             out, places = aligned_empty((len(rows), *self.shape), self.pictures.dtype), np.arange(len(rows))
-        nearest(self.pictures.windows(rows), out, places, self.pictures.sides[rows], self.inverses[rows], self.fill)
+        windows, sides = self._windows(rows, self.pictures.starts), self.pictures.sides.take(rows, axis=0)
+        nearest(windows, out, places, sides, self.inverses.take(rows, axis=0), self.fill)
         return out
 
     def paint(self, rows: np.ndarray, target: Target, colours: np.ndarray | None, bounded: bool = True) -> None:
         """Writes float32, as `kernels.paint.paint` does."""
         way = self.ways[rows[0]]
         if way == Way.CUT:
-            paint(self.pictures.windows(rows, self.corners[rows]), target, colours, bounded)
+            paint(self._windows(rows, self._starts), target, colours, bounded, self._mirrored.take(rows))
         elif way == Way.COPIED:
             paint(Windows.of(self.copy(rows)), target, colours, bounded)
         else:
-            windows, sides, inverses = (
-                self.pictures.windows(rows, self._lows[rows]),
-                self._extents[rows],
-                self._inner[rows],
-            )
-            if way == Way.SHRUNK:
-                windows, sides, inverses = self._antialiased(windows, sides, inverses, self._shrinks[rows])
-            colours = np.tile(SAME_COLOURS, (len(rows), 1, 1, 1)) if colours is None else colours
+            windows = self._antialiased(rows.tolist()) if way == Way.SHRUNK else self._windows(rows, self._starts)
+            colours = SAME_COLOURS[None, None].repeat(len(rows), axis=0) if colours is None else colours
+            sides, inverses = self._kept.take(rows, axis=0), self._inner.take(rows, axis=0)
             warp(windows, target, colours, bounded, sides, inverses, self.fill)
 
-    def _antialiased(
-        self, windows: Windows, sides: np.ndarray, inverses: np.ndarray, factors: np.ndarray
-    ) -> tuple[Windows, np.ndarray, np.ndarray]:
-        """Returns the windows smoothed, so that interpolating them is like a triangle filter `factors` pixels wide.
+    def _antialiased(self, rows: list[int]) -> Windows:
+        """Returns the windows smoothed, so that interpolating them is like a triangle filter as wide as the shrink.
 
-        Such a triangle has the variance factor² / 6. Interpolation gives 1 / 6 of that, and three taps the rest.
+        A triangle of half-width s has the variance s² / 6. Interpolation gives 1 / 6, and three taps give the rest.
         """
-        values, (frames, *_, channels), far = windows.values, self.shape, factors.max(axis=1) > _FAR_SHRINK
-        kept = np.where(far[:, None], np.ceil(sides / factors.clip(1)), sides).astype(int)
-        edges = (factors.clip(1) ** 2 - 1)[..., None] / 12
-        taps = (edges * [1, -2, 1] + [0, 1, 0]).astype(np.float32)
-        sizes = (kept.prod(axis=1) * channels).repeat(frames)
-        smoothed, starts = (
-            aligned_empty((int(sizes.sum()),), values.dtype),
-            (np.cumsum(sizes) - sizes).reshape(-1, frames),
-        )
-        for at, ((width, height), stride) in enumerate(zip(sides.tolist(), windows.strides.tolist())):
-            shape, strides = (*kept[at, ::-1].tolist(), channels), [values.itemsize * n for n in (stride, channels, 1)]
-            for source, start in zip(windows.starts[at].tolist(), starts[at].tolist()):
-                window = np.ndarray(
-                    (height, width, channels), values.dtype, values.data, source * values.itemsize, strides
-                )
-                out = smoothed[start : start + math.prod(shape)].reshape(shape)
-                if far[at]:
+        values, (frames, *_, channels) = self.pictures.values(rows[0]), self.shape
+        shapes = [(*self._kept[row].tolist()[::-1], channels) for row in rows]
+        smoothed, starts, end = aligned_empty((frames * sum(map(math.prod, shapes)),), values.dtype), [], 0
+        for row, shape in zip(rows, shapes):
+            (width, height), size = self._extents[row].tolist(), values.itemsize
+            strides = (int(self.pictures.strides[row]) * size, channels * size, size)
+            for start in self._starts[row].tolist():
+                window = np.ndarray((height, width, channels), values.dtype, values, start * size, strides)
+                starts.append(end)
+                out = smoothed[end : (end := end + math.prod(shape))].reshape(shape)
+                if self._far[row]:
                     out[...] = resize(window, shape[:2])
                 else:
-                    cv2.sepFilter2D(window, -1, taps[at, 0], taps[at, 1], out, borderType=cv2.BORDER_REFLECT)
-        return Windows(read_only(smoothed), starts, kept[:, 0] * channels), kept, inverses * (kept / sides)[..., None]
+                    cv2.sepFilter2D(window, -1, *self._taps[row], out, borderType=cv2.BORDER_REFLECT)
+        lengths = [width * channels for _, width, _ in shapes]
+        return Windows(read_only(smoothed), np.array(starts).reshape(-1, frames), np.array(lengths))
 
 
 def _region(centres: np.ndarray, reach: np.ndarray, sides: np.ndarray, reflect: bool) -> tuple[np.ndarray, np.ndarray]:

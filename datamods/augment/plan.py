@@ -7,7 +7,7 @@ large one. An example's values never depend on the others that it goes with.
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from datamods.augment.placement import SAME_COLOURS, Placement, Way
 from datamods.buffers import aligned_empty
 from datamods.errors import ConfigError
 
-_VALUES_A_GROUP = 2**18
+_VALUES_A_GROUP = 2**21
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,18 +120,20 @@ class Plan:
             self._mix(batch[self.canvas.input], self.mixing, start, stop)
         return batch
 
-    def _groups(self, name: str, start: int, stop: int, most: int) -> Iterator[np.ndarray]:
-        """Yields the rows, up to `most` at a time, that take one route."""
+    def _groups(self, name: str, start: int, stop: int, at_once: Callable[[int], int]) -> Iterator[np.ndarray]:
+        """Yields rows that take one route, as many at a time as `at_once` says for the first of them."""
         if (routes := self._routes[name]) is None:
             runs = [np.arange(start, stop)]
         else:
             order = routes[start:stop].argsort(kind="stable") + start
             ends = ((routes[order[1:]] != routes[order[:-1]]).nonzero()[0] + 1).tolist()
             runs = [order[first:last] for first, last in zip([0, *ends], [*ends, None])]
-        return (run[first : first + most] for run in runs for first in range(0, len(run), most))
+        for run in runs:
+            most = at_once(run[0])
+            yield from (run[first : first + most] for first in range(0, len(run), most))
 
     def _vectors(self, values: np.ndarray, start: int, stop: int) -> np.ndarray:
-        for rows in self._groups(self._origin, start, stop, max(_VALUES_A_GROUP // max(values[0].size, 1), 1)):
+        for rows in self._groups(self._origin, start, stop, lambda _: _VALUES_A_GROUP // (values[0].size + 1) + 1):
             if ops := [one for one in self.drawn if one.chosen[rows[0]]]:
                 group = values[rows - start, None]
                 for one in ops:
@@ -142,7 +144,9 @@ class Plan:
     def _labels(self, name: str, start: int, stop: int) -> Batch:
         placement, mask = self.placements[name], self.canvas.fields[name].kind == "mask"
         out = aligned_empty((stop - start, *placement.shape), placement.pictures.dtype if mask else np.float32)
-        for rows in self._groups(name, start, stop, stop - start if mask and placement.pictures.together else 1):
+        for rows in self._groups(
+            name, start, stop, lambda _: stop - start if mask and placement.pictures.together else 1
+        ):
             if mask:
                 placement.copy(rows, out, rows - start)
             else:
@@ -154,10 +158,16 @@ class Plan:
         made = {name: aligned_empty((stop - start, *placement.shape), np.float32)}
         derives, drawn = self._derives if first else None, self.drawn if first else []
         most = max(_VALUES_A_GROUP // math.prod(placement.shape), 1)
-        if self._routes[name] is None and placement.ways[0] == Way.CUT and not (drawn or derives or field.rounded):
-            most = stop - start  # Nothing lies between the cache and the batch.
-        for rows in self._groups(name, start, stop, most if placement.pictures.together else 1):
-            colours = self.colours[rows] if self.recoloured[rows[0]] else None
+
+        def at_once(row: int) -> int:
+            """Where nothing lies between the cache and the batch, there is nothing to keep in the processor's cache."""
+            if not placement.pictures.together:
+                return 1
+            steps = derives or field.rounded or any(one.chosen[row] for one in drawn)
+            return most if steps or placement.ways[row] in (Way.COPIED, Way.SHRUNK) else stop - start
+
+        for rows in self._groups(name, start, stop, at_once):
+            colours = self.colours.take(rows, axis=0) if self.recoloured[rows[0]] else None
             ops = [one for one in drawn if one.chosen[rows[0]]]
             if not (ops or derives or field.rounded):
                 placement.paint(rows, _target(made[name], rows - start, field), _ordered(colours, field, len(rows)))
@@ -221,7 +231,7 @@ def _as_type(values: np.ndarray, dtype: type) -> np.ndarray:
 
 
 def _target(out: np.ndarray, rows: np.ndarray, field: Field) -> Target:
-    return Target(out, rows, *field.scaling(out.shape[-2]))
+    return Target(out, rows, *field.scaling(out.shape[-2]), final=True)
 
 
 def _ordered(colours: np.ndarray | None, field: Field, count: int) -> np.ndarray | None:

@@ -23,7 +23,7 @@ Render = Callable[[int, int], Batch]  # Makes the planned examples from a first 
 ENDLESS = 2**48
 
 # In bytes of finished batches.
-_CHUNK = 2**24
+_CHUNK = 2**25
 _CHUNK_IF_COSTLY = 2**20  # Where examples are decoded as they are read, or finished batches must be stacked.
 _PLAN = 2**29
 _MOST_BATCHES_A_CHUNK = 256

@@ -1,6 +1,8 @@
 """How kernels are compiled."""
 
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -9,13 +11,12 @@ MISFIT = "A kernel was given sizes that do not fit its arrays."
 
 # Without its runtime, Numba cannot allocate, and counts no references, which took a quarter of a small picture's time.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True, "_nrt": False}
+_SOURCES = zlib.crc32(b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))))
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compiles on first use, for each type of element. Numba caches beside the source, or else under `~/.cache`.
-
-    It notices a change to the kernel's own file only, so a kernel calls no helper from another file.
-    """
+    """Compiles on first use, for each type of element. Numba caches beside the source, or else under `~/.cache`."""
+    function.__qualname__ += f"_{_SOURCES:08x}"  # The cache would miss a change to a helper in another file.
     try:
         return numba.njit(function, nogil=True, cache=True, **_OPTIONS)
     except RuntimeError:  # Neither place can be written.

@@ -4,6 +4,7 @@ import numpy as np
 from numba import float32, int64, uint64
 
 from datamods.augment.kernels.jit import MISFIT, helper, kernel
+from datamods.augment.kernels.memory import fetch_ahead
 from datamods.augment.kernels.paint import Windows
 
 Array = np.ndarray
@@ -82,6 +83,12 @@ def _nearest(
                     if high > low:
                         step = int64(xx) * size + int64(yx) * stride
                         source = start + line * stride + column * size + step * low
+                        if xx:
+                            fetch_ahead(
+                                values,
+                                source + min(step, 0) * (high - low) + 4 * int64(yy) * stride,
+                                (high - low) * size,
+                            )
                         _copy_run(values, source, step, out, target + low * size, high - low, size)
                 for rest in range(width - max(high - low, 0)):
                     x = rest if rest < low or high < low else rest + high - low

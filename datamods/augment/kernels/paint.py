@@ -3,15 +3,18 @@
 The work goes a row at a time, so that what lies between its steps stays in the processor's fastest cache.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import float32, int32, uint64
 
 from datamods.augment.kernels.jit import MISFIT, helper, kernel
+from datamods.augment.kernels.memory import LINE, fetch_ahead, finish_streaming, staged_at, stream
 from datamods.buffers import aligned_empty
 
 Array = np.ndarray
+
+_ROWS_AHEAD = 4
 
 
 class Windows(NamedTuple):
@@ -36,6 +39,7 @@ class Target(NamedTuple):
     rows: Array  # [n]
     shift: Array = np.zeros((1, 1, 1), np.float32)  # [1 or T, 1 or H, 1 or W·C]
     gain: np.float32 = np.float32(1)
+    final: bool = False  # Whether nothing reads it again soon, so that it need not stay in the processor's caches.
 
 
 def read_only(array: Array) -> Array:
@@ -46,24 +50,32 @@ def read_only(array: Array) -> Array:
 
 
 @helper
-def _fit(size: int, starts: Array, strides: Array, at: int, height: int, length: int) -> bool:
-    fits = 0 < height < 2**31 and 0 < length <= strides[at] < 2**31
-    for frame in range(starts.shape[1]):
-        fits = fits and 0 <= starts[at, frame] <= size - (height - 1) * strides[at] - length
+def _fits(values: Array, starts: Array, stride: int, height: int, length: int, writing: Any, row: int) -> bool:
+    """Returns whether a picture's frames lie within `values`, and its place within the output."""
+    out, (frames, lines, each) = writing[:2]
+    fits = 0 < height < 2**31 and 0 < length <= stride < 2**31 and 0 <= row < len(out) // (frames * lines * each)
+    for frame in range(frames):
+        fits = fits and 0 <= starts[frame] <= len(values) - (height - 1) * stride - length
     return fits
 
 
 @helper
-def _write(values: Array, start: int, shift: Array, gain: float, out: Array, row: int, frame: int, y: int) -> None:
-    first, n, t, r = uint64(start), uint64(row), uint64(frame), uint64(y)
-    shift_t, shift_r = uint64(frame if shift.shape[0] > 1 else 0), uint64(y if shift.shape[1] > 1 else 0)
+def _write(values: Array, start: int, writing: Any, row: int, frame: int, y: int) -> None:
+    """Writes one row of a picture. Those of one picture come in order."""
+    out, (frames, height, length), shift, gain, final, staged = writing
+    origin = row * frames * height * length
+    place, streams = origin + (frame * height + y) * length, final and out.ctypes.data % LINE == 0
+    written, first, at = staged if streams else out, uint64(start), uint64(staged_at(out, place) if streams else place)
+    shift_t, shift_y = uint64(frame if shift.shape[0] > 1 else 0), uint64(y if shift.shape[1] > 1 else 0)
     if shift.shape[2] == 1:
-        added = shift[shift_t, shift_r, 0]
-        for i in range(uint64(out.shape[3])):
-            out[n, t, r, i] = (values[first + i] + added) * gain
+        added = shift[shift_t, shift_y, 0]
+        for i in range(uint64(length)):
+            written[at + i] = (values[first + i] + added) * gain
     else:
-        for i in range(uint64(out.shape[3])):
-            out[n, t, r, i] = (values[first + i] + shift[shift_t, shift_r, i]) * gain
+        for i in range(uint64(length)):
+            written[at + i] = (values[first + i] + shift[shift_t, shift_y, i]) * gain
+    if streams:
+        stream(staged, out, place, length, origin, origin + frames * height * length)
 
 
 @helper
@@ -136,31 +148,40 @@ def _interpolate_row(
 
 
 @kernel
-def _scale(values: Array, starts: Array, strides: Array, out: Array, rows: Array, shift: Array, gain: float) -> bool:
+def _scale(values: Array, starts: Array, strides: Array, rows: Array, writing: Any) -> bool:
+    frames, height, length = writing[1]
     for at in range(len(rows)):
-        if not (0 <= rows[at] < len(out) and _fit(len(values), starts, strides, at, out.shape[2], out.shape[3])):
+        if not _fits(values, starts[at], strides[at], height, length, writing, rows[at]):
             return False
-        for frame in range(out.shape[1]):
-            for y in range(out.shape[2]):
-                _write(values, starts[at, frame] + y * strides[at], shift, gain, out, rows[at], frame, y)
+        for frame in range(frames):
+            for y in range(height):
+                fetch_ahead(values, starts[at, frame] + (y + _ROWS_AHEAD) * strides[at], length)
+                _write(values, starts[at, frame] + y * strides[at], writing, rows[at], frame, y)
+    finish_streaming()
     return True
 
 
 @kernel
 def _recolour(
-    values: Array, starts: Array, strides: Array, out: Array, rows: Array, shift: Array, gain: float,
-    colours: Array, bounded: bool, planes: Array, line: Array,
+    values: Array, starts: Array, strides: Array, rows: Array, writing: Any,
+    colours: Array, bounded: bool, planes: Array, line: Array, mirrored: Array,
 ) -> bool:  # fmt: skip
-    channels, width = uint64(len(planes) - 1), uint64(planes.shape[1])
+    (frames, height, length), channels, width = writing[1], uint64(len(planes) - 1), uint64(planes.shape[1])
     for x in range(width):
         planes[channels, x] = 1
     for at in range(len(rows)):
-        if not (0 <= rows[at] < len(out) and _fit(len(values), starts, strides, at, out.shape[2], out.shape[3])):
+        if not _fits(values, starts[at], strides[at], height, length, writing, rows[at]):
             return False
-        for frame in range(out.shape[1]):
-            for y in range(out.shape[2]):
-                first = uint64(starts[at, frame] + y * strides[at])
-                if channels == 3:
+        for frame in range(frames):
+            for y in range(height):
+                fetch_ahead(values, starts[at, frame] + (y + _ROWS_AHEAD) * strides[at], length)
+                first, last = uint64(starts[at, frame] + y * strides[at]), width - uint64(1)
+                if channels == 3 and mirrored[at]:
+                    for x in range(width):
+                        i = first + uint64(3) * x
+                        r, g, b = values[i], values[i + uint64(1)], values[i + uint64(2)]
+                        planes[0, last - x], planes[1, last - x], planes[2, last - x] = r, g, b
+                elif channels == 3:
                     for x in range(width):
                         i = first + uint64(3) * x
                         r, g, b = values[i], values[i + uint64(1)], values[i + uint64(2)]
@@ -168,38 +189,41 @@ def _recolour(
                 else:
                     for c in range(channels):
                         for x in range(width):
-                            planes[c, x] = values[first + channels * x + c]
+                            planes[c, last - x if mirrored[at] else x] = values[first + channels * x + c]
                 _mix_colours(planes, colours, at, frame, bounded, float32(0), line)
-                _write(line, 0, shift, gain, out, rows[at], frame, y)
+                _write(line, 0, writing, rows[at], frame, y)
+    finish_streaming()
     return True
 
 
 @kernel
 def _warp(
-    values: Array, starts: Array, strides: Array, out: Array, rows: Array, shift: Array, gain: float,
+    values: Array, starts: Array, strides: Array, rows: Array, writing: Any,
     colours: Array, bounded: bool, planes: Array, line: Array,
     sides: Array, inverses: Array, reflect: bool, fill: float,
     window: Array, words: Array, pairs: Array, halves: Array, firsts: Array, weights: Array, blended: Array,
 ) -> bool:  # fmt: skip
-    channels, width = len(planes) - 1, uint64(planes.shape[1])
+    (frames, height, _), channels, width = writing[1], len(planes) - 1, uint64(planes.shape[1])
     columns, lines, places, across, down = firsts[0], firsts[1], firsts[2], weights[0], weights[1]
     above, below = blended[0], blended[1]
     for at in range(len(rows)):
         w, h = sides[at, 0], sides[at, 1]
-        if not (0 <= rows[at] < len(out) and _fit(len(values), starts, strides, at, h, w * channels)):
-            return False
         xx, xy, x1 = inverses[at, 0, 0], inverses[at, 0, 1], inverses[at, 0, 2]
         yx, yy, y1 = inverses[at, 1, 0], inverses[at, 1, 1], inverses[at, 1, 2]
+        finite = abs(xx) + abs(xy) + abs(x1) + abs(yx) + abs(yy) + abs(y1) < 1e15
+        if not (finite and w > 0 and _fits(values, starts[at], strides[at], h, w * channels, writing, rows[at])):
+            return False
         next_row, upright = w if h > 1 else 0, xy == 0 and yx == 0
-        for frame in range(out.shape[1]):
+        for frame in range(frames):
             for y in range(h):  # Read in order, the window comes from memory much faster than along a slant.
+                fetch_ahead(values, starts[at, frame] + (y + _ROWS_AHEAD) * strides[at], w * channels)
                 source, target = uint64(starts[at, frame] + y * strides[at]), uint64(y * w * channels)
                 for i in range(uint64(w * channels)):
                     window[target + i] = values[source + i]
             for past in range(w * h * channels, (w * h + 1) * channels):
                 window[past] = 0  # It is read with a weight of 0, which would not cancel a stray NaN.
             held = -2  # Without a turn, each row of the window is interpolated once, and `above` holds this one.
-            for y in range(out.shape[2]):
+            for y in range(height):
                 if y == 0 or not upright:
                     _neighbours(xx, xx * 0.5 + xy * (y + 0.5) + x1 - 0.5, w, reflect, columns, across)
                 _neighbours(yx, yx * 0.5 + yy * (y + 0.5) + y1 - 0.5, h, reflect, lines, down)
@@ -220,17 +244,21 @@ def _warp(
                 for x in range(width):
                     planes[channels, x] = min((across[0, x] + across[1, x]) * (down[0, x] + down[1, x]), float32(1))
                 _mix_colours(planes, colours, at, frame, bounded, fill, line)
-                _write(line, 0, shift, gain, out, rows[at], frame, y)
+                _write(line, 0, writing, rows[at], frame, y)
+    finish_streaming()
     return True
 
 
-def _arguments(windows: Windows, target: Target) -> tuple[Array | np.float32, ...]:
+def _arguments(windows: Windows, target: Target) -> tuple[Any, ...]:
     """Checks the shapes. Each kernel checks the starts, strides and rows before it reads a picture."""
-    (count, frames, height, width, channels), (times, lines, length) = target.out.shape, target.shift.shape
-    alike = windows.starts.shape == (len(target.rows), frames) and windows.strides.shape == target.rows.shape
-    if not (alike and times in (1, frames) and lines in (1, height) and length in (1, width * channels)):
+    out, rows, shift, gain, final = target
+    (_, frames, height, width, channels), (times, lines, length) = out.shape, shift.shape
+    alike = windows.starts.shape == (len(rows), frames) and windows.strides.shape == rows.shape
+    alike = alike and out.flags.c_contiguous and out.dtype == np.float32
+    if not (alike and times in (1, frames) and lines in (1, height) and length in (1, width * channels) and out.size):
         raise ValueError(MISFIT)
-    return *windows, target.out.view().reshape(count, frames, height, -1), *target[1:]
+    staged = np.empty(width * channels + LINE, np.float32)
+    return *windows, rows, (out.ravel(), (frames, height, width * channels), shift, gain, final, staged)
 
 
 def _colouring(target: Target, colours: Array, bounded: bool) -> tuple[Array | bool, ...]:
@@ -240,17 +268,21 @@ def _colouring(target: Target, colours: Array, bounded: bool) -> tuple[Array | b
     return colours, bounded, np.empty((channels + 1, width), np.float32), np.empty(width * channels, np.float32)
 
 
-def paint(windows: Windows, target: Target, colours: Array | None = None, bounded: bool = True) -> None:
+def paint(
+    windows: Windows, target: Target, colours: Array | None = None, bounded: bool = True, mirrored: Array | None = None
+) -> None:
     """Writes windows of the target's size.
 
     Args:
         colours: float32 [n, 1 or T, 3, 4], a matrix for (r, g, b, 1). Without three channels, each is taken as grey.
         bounded: Whether recoloured values are clipped to 0 and 255.
+        mirrored: [n], which of the recoloured windows to mirror left to right.
     """
     if colours is None:
         done = _scale(*_arguments(windows, target))
     else:
-        done = _recolour(*_arguments(windows, target), *_colouring(target, colours, bounded))
+        flips = np.zeros(len(colours), bool) if mirrored is None else mirrored.reshape(len(colours))
+        done = _recolour(*_arguments(windows, target), *_colouring(target, colours, bounded), flips)
     if not done:
         raise ValueError(MISFIT)
 
@@ -268,9 +300,7 @@ def warp(
     width, channels = target.out.shape[-2:]
     wide, high = sides.max(axis=0).tolist()
     shaped = (sides.shape, inverses.shape) == ((len(target.rows), 2), (len(target.rows), 2, 3))
-    if not (
-        shaped and sides.min() > 0 and wide * high < 2**30 and max(wide, high) < 2**24 and abs(inverses).max() < 1e15
-    ):
+    if not (shaped and min(wide, high) > 0 and wide * high < 2**30 and max(wide, high) < 2**24):
         raise ValueError(MISFIT)
     window = aligned_empty(((wide * high + 1) * channels + 8,), windows.values.dtype)
     words, pairs = np.ndarray(window.nbytes - 7, np.uint64, window.data, strides=(1,)), np.empty(width, np.uint64)
