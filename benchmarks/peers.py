@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import tensorflow as tf
 
-from benchmarks import opencv, dali, originals, tuned
+from benchmarks import dali, opencv, originals, tuned
 from benchmarks.released import Released
 from benchmarks.timing import drain, figure, race, racing_flags, ratio, seconds_for, table
 from benchmarks.workloads import SCRATCH, WORKLOADS

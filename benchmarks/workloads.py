@@ -1,4 +1,4 @@
-"""The six workloads and the four recipes: their files, made up but of real sizes and formats, and our settings for each."""
+"""The six workloads and the four recipes: made-up files of real sizes and formats, and our settings for each."""
 
 import dataclasses
 import functools
@@ -109,7 +109,7 @@ def write_people(path, count, rng):
     for number, data in enumerate(recycled(lambda _: encoded(photo(rng, 640, 480), "JPEG"), 50, count)):
         (path / f"{number}.jpg").write_bytes(data)
         sides = rng.uniform([60, 150], [120, 250])
-        corner = [320, 240] + rng.uniform(-40, 40, 2) - sides / 2
+        corner = rng.uniform([280, 200], [360, 280]) - sides / 2
         joints = np.column_stack([corner + rng.uniform(0, sides, (17, 2)), np.full(17, 2)])
         images.append({"id": number, "file_name": f"{number}.jpg", "width": 640, "height": 480})
         person = {"keypoints": joints.ravel().tolist(), "bbox": [*corner, *sides], "area": sides.prod()}

@@ -36,6 +36,13 @@ class Views(NDArrayOperatorsMixin):
         starts = self.starts[:, None] + numbers * self.shapes[:, 1:].prod(axis=1, keepdims=True)
         return dataclasses.replace(self, starts=starts, shapes=self.shapes[:, 1:])
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if any(isinstance(out, Views) for out in options.get("out", ())):
+            return NotImplemented
+        return getattr(ufunc, method)(
+            *(np.asarray(one) if isinstance(one, Views) else one for one in inputs), **options
+        )
+
     def __len__(self) -> int:
         return len(self.starts)
 

@@ -10,7 +10,8 @@ from datamods.augment.fields import Batch, Canvas, is_mirror, move_boxes, move_p
 from datamods.augment.geometric import affine
 from datamods.augment.ops import ColourOp, GeometricOp, MixingOp, Op, PixelOp
 from datamods.augment.placement import Pictures, Placement
-from datamods.augment.plan import Drawn, Mixing, Plan
+from datamods.augment.plan import Mixing, Plan
+from datamods.augment.render import Drawn, Images, Labels, Vectors
 from datamods.draws import Draws
 from datamods.errors import ConfigError, DataError
 
@@ -75,26 +76,38 @@ class Augmenter:
 
         `examples` may give `corner` [B, 2]: where (x, y) in each stored picture the frame starts, in whole pixels.
         """
-        fields = {name: value for name, value in examples.items() if name not in self.spoiled}
-        count = len(next(iter(fields.values())))
-        colours, recoloured = self._colours(draws, count)
-        placements, mirrored = {}, np.zeros(count, bool)
+        canvas, fields = self.canvas, {name: value for name, value in examples.items() if name not in self.spoiled}
+        drawn = [
+            Drawn(name, op, np.asarray(op.draw(own, canvas.frame)), chosen)
+            for name, op, own, chosen in self._drawn(PixelOp, draws)
+        ]
+        pending: list[Images | Labels | Vectors] = []
+        if canvas.input not in self.pictures and (drawn or self.mixes):
+            pending.append(Vectors(canvas, fields.pop(canvas.input), drawn))
         if self.size or self.pictures:
-            corners = fields.pop("corner") if "corner" in fields else np.zeros((count, 2), int)
-            matrices = self._matrices(draws, corners)
-            mirrored, inverses = is_mirror(matrices), _inverted(matrices)
-            if not (np.abs(inverses) < _FARTHEST).all():
-                names = ", ".join(name for name, _ in self._stage(GeometricOp))  # type: ignore[type-abstract]
-                raise ConfigError(
-                    f"The geometric ops ({names}) drew a matrix that has no inverse. Narrow their ranges."
-                )
-            for name in (name for name in self.pictures if name in fields):
-                placements[name] = self._place(name, fields.pop(name), inverses, corners, recoloured)
-            if self.size:
-                self._move_marks(fields, matrices)
-        frame = self.canvas.frame
-        drawn = [Drawn(name, op, op.draw(own, frame), chosen) for name, op, own, chosen in self._drawn(PixelOp, draws)]
-        return Plan(self.canvas, fields, placements, colours, recoloured, mirrored, drawn)
+            pending += self._plan_pictures(fields, draws, drawn)
+        return Plan(canvas, fields, pending)
+
+    def _plan_pictures(self, fields: Batch, draws: Draws | None, drawn: list[Drawn]) -> list[Images | Labels]:
+        """Takes the pictures out of `fields`, and moves the points and boxes there."""
+        canvas, count = self.canvas, len(next(iter(fields.values())))
+        corners = fields.pop("corner") if "corner" in fields else np.zeros((count, 2), int)
+        matrices, (colours, recoloured) = self._matrices(draws, corners), self._colours(draws, count)
+        if not (np.abs(inverses := _inverted(matrices)) < _FARTHEST).all():
+            names = ", ".join(name for name, op in self.ops.items() if isinstance(op, GeometricOp))
+            raise ConfigError(f"The geometric ops ({names}) drew a matrix that has no inverse. Narrow their ranges.")
+        if self.size:
+            self._move_marks(fields, matrices)
+        origin = canvas.derive[0] if canvas.derive and canvas.input not in fields else canvas.input
+        pending: list[Images | Labels] = []
+        for name in [name for name in self.pictures if name in fields]:
+            placement = self._place(name, fields.pop(name), inverses, corners, recoloured)
+            if self.pictures[name].kind == "image":
+                ops, derives = drawn if name == origin else [], name == origin != canvas.input
+                pending.append(Images(canvas, name, placement, colours, recoloured, ops, derives))
+            else:
+                pending.append(Labels(name, self.pictures[name], placement, is_mirror(matrices)))
+        return pending
 
     def _place(
         self, name: str, stored: Any, inverses: np.ndarray, corners: np.ndarray, recoloured: np.ndarray

@@ -7,7 +7,8 @@ import cv2
 import numpy as np
 
 from datamods.augment.kernels.nearest import nearest
-from datamods.augment.kernels.paint import Target, Windows, paint, read_only, warp
+from datamods.augment.kernels.paint import Target, Windows, paint, read_only
+from datamods.augment.kernels.warp import warp
 from datamods.buffers import aligned_empty
 from datamods.errors import DataError
 from datamods.formats.images import resize
@@ -21,8 +22,8 @@ SAME_COLOURS = np.eye(3, 4, dtype=np.float32)
 
 class Way:
     CUT = 0  # The frame is a window of the picture as it lies, or its mirror image if it is recoloured anyway.
-    COPIED = 1  # Each pixel is one of the picture's, or padding.
-    WARPED = 2
+    COPIED = 1  # Each pixel is one of the picture's.
+    WARPED = 2  # Also where there is padding, which only a warp tells from picture. Whole pixels stay exact.
     SHRUNK = 3  # Antialiased, and then warped.
 
 
@@ -100,7 +101,7 @@ class Placement:
             inverses: [B, 2, 3], from a place in the output to the place in the picture.
             fill: What lies past a picture's edge; None mirrors it.
             smooth: Whether pixels may be averaged.
-            recoloured: Which will change colour. Their padding must not, and only a warp tells it from picture.
+            recoloured: Which will change colour.
         """
         self.pictures, self.fill, self.inverses = pictures, fill, np.ascontiguousarray(inverses)
         self.shape = (pictures.frames, *size, pictures.channels)
@@ -111,8 +112,7 @@ class Placement:
         cut = (
             whole & inside & (inverses[:, 1, 1] == 1) & ((inverses[:, 0, 0] == 1) | recoloured) & (linear[:, 0, 0] == 1)
         )
-        plain_padding = fill is None or (fill % 1 == 0 and 0 <= fill <= 255 and ~np.asarray(recoloured))
-        copied = whole & (inside | plain_padding) | (not smooth)
+        copied = whole & (inside | (fill is None)) | (not smooth)
         self.ways, self._mirrored = np.where(cut, Way.CUT, Way.COPIED), inverses[:, 0, 0] < 0
         corners = (centres - reach).astype(int)
         if not copied.all():
@@ -166,9 +166,10 @@ class Placement:
                 starts.append(end)
                 out = smoothed[end : (end := end + math.prod(shape))].reshape(shape)
                 if self._far[row]:
-                    out[...] = resize(window, shape[:2])
+                    out[...] = resize(window, (shape[0], shape[1]))
                 else:
-                    cv2.sepFilter2D(window, -1, *self._taps[row], out, borderType=cv2.BORDER_REFLECT)
+                    across, down = self._taps[row]
+                    cv2.sepFilter2D(window, -1, across, down, out, borderType=cv2.BORDER_REFLECT)
         lengths = [width * channels for _, width, _ in shapes]
         return Windows(read_only(smoothed), np.array(starts).reshape(-1, frames), np.array(lengths))
 

@@ -19,8 +19,11 @@ from datamods.conf_dir import CONF
 
 if TYPE_CHECKING:
     from datamods.commands.ledger import Members
+    from datamods.pipeline.module import DataModule
     from datamods.pipeline.source import Source
     from datamods.pipeline.splits import Split
+
+AUGMENT_ON = "augment_on"  # A setting of the trainer in every run whose pixels XLA made.
 
 _MIRRORS = ("datamods.augment.Flip", "datamods.augment.FlipVertical")
 
@@ -45,6 +48,24 @@ def migrated(record: dict[str, Any]) -> dict[str, Any]:
             op["p"] = 0.0
     kept = {key: record[key] for key in ("precision", "fitted", "labels")}
     return kept | {"config": config, "started": True, "files": None, "format_1_digests": record["data"]}
+
+
+def changed_pixels(module: "DataModule") -> list[str]:
+    """Returns how the training pictures now differ, by more than rounding, from those that XLA made."""
+    from datamods.augment import Jpeg, PixelOp
+    from datamods.augment.placement import LEAST_SHRINK, shrinks
+    from datamods.draws import Draws
+
+    changes = []
+    for part in ("support", "query") if module.episodic else ("both",):
+        augmenter = module.augmenter(True, True, part)
+        ops = {name: op for name, op in augmenter.ops.items() if isinstance(op, PixelOp)}
+        changes += [f"{name} is real JPEG" for name, op in ops.items() if isinstance(op, Jpeg)]
+        if list(ops) != sorted(ops, key=lambda name: not ops[name].optical):
+            changes.append(f"the pixel ops run as they are written ({', '.join(ops)})")
+        if (shrinks(augmenter.inverses(Draws(np.arange(4096, dtype=np.uint64)))) >= LEAST_SHRINK).any():
+            changes.append("all shrinking is antialiased")
+    return list(dict.fromkeys(changes))
 
 
 def _content_digest(files: Sequence[str]) -> str:

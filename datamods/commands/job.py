@@ -16,7 +16,7 @@ import filelock
 import hydra.utils
 from tqdm import tqdm
 
-from datamods.commands import console, resuming, runs
+from datamods.commands import console, format_1, resuming, runs
 from datamods.commands.config import Config, allow_local_imports, build
 from datamods.commands.names import check_names
 from datamods.errors import ConfigError, DataError, TrainingError
@@ -143,6 +143,8 @@ def _opened(config: Config, folder: Path, saved: dict[str, Any] | None) -> "Task
     if not saved and "train" in module.splits:
         ledger.without_copies_in_training(module)
     log.info("%s", "\n".join(account(module.prepare())))
+    if saved and saved["xla_pixels"] and (changes := format_1.changed_pixels(module)):
+        log.warning("From here on, this run trains on other pixels than it did: %s.", "; ".join(changes))
     module.split("train")
     task = build_task(config, module)
     module.set_aside_unscorable(scored_splits(module))

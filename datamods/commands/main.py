@@ -1,6 +1,8 @@
 """The `datamods` command. Each subcommand's module is imported only when it runs, so that help comes at once."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import sys
 
@@ -63,6 +65,8 @@ def main(arguments: list[str] | None = None) -> None:
         lines = "".join(f"  {name:9}{purpose}\n" for name, purpose in _COMMANDS.items())
         print(f"usage: datamods COMMAND [KEY=VALUE ...]\n\n{lines}\nFor more: datamods COMMAND --help")
         return
+    gc.set_threshold(50_000)  # Importing makes little garbage, and looking for it took a fifth of a short command.
+    atexit.register(gc.freeze)
     console.start_logging()
     if command not in _COMMANDS:
         sys.exit(f"Error: '{command}' is not a command. {suggest(command, _COMMANDS)}")

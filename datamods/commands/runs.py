@@ -37,7 +37,8 @@ def read_run(folder: str | Path) -> dict[str, Any]:
     if not path.is_file():
         raise ConfigError(f"{path.parent} is not a run folder: it has no {RUN}. Give the folder that a run printed.")
     record = read_record(path)
-    return format_1.migrated(record) if record["format"] == 1 else record
+    record = format_1.migrated(record) if record["format"] == 1 else record
+    return record | {"xla_pixels": record["config"]["trainer"].pop(format_1.AUGMENT_ON, None) is not None}
 
 
 def has_started(folder: Path) -> bool:

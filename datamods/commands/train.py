@@ -17,7 +17,7 @@ from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from datamods.commands import console, job, resuming, runs, sweeps
+from datamods.commands import console, format_1, job, resuming, runs, sweeps
 from datamods.commands.config import GROUPS, LENGTHS, SAVED, compose, explained, from_saved, plain
 from datamods.commands.names import check_names
 from datamods.commands.overrides import as_typed, is_path, key_of, quoted
@@ -98,7 +98,7 @@ def _resumed_sweep(folder: Path, arguments: list[str]) -> list[str]:
     with contextlib.suppress(OSError):
         os.chdir(record["cwd"])
     new = [*arguments, f"hydra.sweep.dir={quoted(str(folder))}"]
-    replaced = set(map(key_of, new))
+    replaced = {*map(key_of, new), f"trainer.{format_1.AUGMENT_ON}"}
     replaced |= set(LENGTHS) if replaced.intersection(LENGTHS) else set()
     arguments = [old for old in record["arguments"] if key_of(old) not in replaced] + new
     _command.swept = record.get("swept") or list(_choices(record["arguments"]))

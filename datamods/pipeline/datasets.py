@@ -28,7 +28,7 @@ def as_dataset(feed: Feed) -> tf.data.Dataset:
             name: tf.ensure_shape(value, [*outer, *_static(shape, feed.alone)]) for (name, (_, shape)), value in fields
         }
 
-    dataset = tf.data.Dataset.range(feed.chunks).map(no_autograph(load), feed.threads).prefetch(2)
+    dataset = tf.data.Dataset.range(feed.chunks).map(no_autograph(load), feed.threads).prefetch(1)
     if feed.joined > 1:  # Slices share the memory of the whole, whereas `unbatch` would copy each.
         dataset = dataset.flat_map(no_autograph(lambda chunk: tf.data.Dataset.from_tensor_slices(chunk)))
     if feed.replicas.count > 1:

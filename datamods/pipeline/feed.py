@@ -23,7 +23,7 @@ Render = Callable[[int, int], Batch]  # Makes the planned examples from a first 
 ENDLESS = 2**48
 
 # In bytes of finished batches.
-_CHUNK = 2**25
+_CHUNK = 2**26
 _CHUNK_IF_COSTLY = 2**20  # Where examples are decoded as they are read, or finished batches must be stacked.
 _PLAN = 2**29
 _MOST_BATCHES_A_CHUNK = 256
@@ -129,7 +129,7 @@ class Feed:
             return chunk
         finished = list(map(self._finish, _batches(chunk)))
         if count == 1:
-            return {name: np.require(value, requirements="CW")[None] for name, value in finished[0].items()}
+            return {name: np.require(value, requirements=["C", "W"])[None] for name, value in finished[0].items()}
         return {name: np.stack([batch[name] for batch in finished]) for name in finished[0]}
 
     def __iter__(self) -> Iterator[Batch]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numba.extending
 
 MISFIT = "A kernel was given sizes that do not fit its arrays."
 
@@ -26,3 +27,8 @@ def kernel(function: Callable[..., Any]) -> Any:
 def helper(function: Callable[..., Any]) -> Any:
     """Compiles a function that only kernels call."""
     return numba.njit(function, no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+
+
+def intrinsic(function: Callable[..., Any]) -> Any:
+    """Makes a helper of a function that returns a signature, and a generator of LLVM's instructions for it."""
+    return numba.extending.intrinsic(function)

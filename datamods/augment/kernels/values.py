@@ -61,7 +61,7 @@ def add_noise(values: Array, keys: Array, std: float, bounds: tuple[float, float
     """
     if keys.shape != (len(values), 2):
         raise ValueError(MISFIT)
-    values = np.require(values, np.float32, "CW")
+    values = np.require(values, np.float32, ["C", "W"])
     rows = values.reshape(len(values), -1)
     scratch = np.empty(1024, np.uint32), np.empty(1024, np.float32)
     _add_noise(rows, keys, _quantiles(), np.float32(std), np.float32(bounds[0]), np.float32(bounds[1]), *scratch)
