@@ -2,6 +2,7 @@ import logging
 import os
 
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # It would ask the internet for its newest version.
 
 import keras
 import pytest

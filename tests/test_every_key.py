@@ -45,7 +45,6 @@ ELSEWHERE = {
     "data.augment.mixup.part": "Mixing needs plain batches, which refuse any other value.",
     "data.augment.cutmix.part": "The same.",
     "trainer.xla": "It changes speed, and by design no result.",
-    "trainer.augment_on": "It changes where the work is done, and by design no result.",
 }
 
 ROOMS, SR, CLIPS, POSE, FEW, VECTORS = (f"data={name} {' '.join(settings)}" for name, (_, settings) in SMALL.items())
@@ -175,7 +174,7 @@ def digest(*values):
 
 @functools.cache
 def batches(overrides):
-    """Digests the splits and the first batches, finished eagerly, since compiling them all would take minutes."""
+    """Digests the splits and the first batches."""
     module = build(compose(overrides)["data"], "data").prepare()
     seen = [{name: [split.index, module.count(name)] for name, split in module.splits.items()}, list(module.splits)]
     for name in module.splits:
@@ -185,8 +184,7 @@ def batches(overrides):
             if training
             else module.eval_picks(name, np.arange(1))
         )
-        compact = {key: tf.constant(np.asarray(value)) for key, value in module.compact(name, picks, training).items()}
-        seen.append(module.process(training, training, compact))
+        seen.append(module.finish(module.plan(name, picks, training)(0, len(picks.index))))
     return digest(seen)
 
 

@@ -15,7 +15,7 @@ from datamods.formats.images import resize
 from datamods.views import Views
 
 LEAST_SHRINK = 1.02  # Antialiasing a smaller one would move no pixel by more than a few levels.
-_FAR_SHRINK = 2 + 1e-6  # Past this, bilinear taps skip pixels, so the window is resized first.
+_MOST_BY_TAPS = 2  # Three taps antialias no larger shrink, so the window is first resized to leave only this.
 
 SAME_COLOURS = np.eye(3, 4, dtype=np.float32)
 
@@ -52,14 +52,13 @@ class Pictures:
         starts = stored.starts if self.together else np.zeros(len(stored), int)
         shapes = stored.shapes if self.together else _shapes(stored)
         rank = shapes.shape[1] + starts.ndim - 1
-        if (
-            dtypes
-            or rank not in (3, 4)
-            or shapes.min() < 1
-            or np.ptp(np.delete(shapes, [-3, -2], axis=1), axis=0).any()
-        ):
-            found = ", ".join(map(str, sorted({(str(picture.dtype), picture.shape) for picture in stored})[:3]))
-            raise DataError(f"'{name}' should be [H, W, C] or [T, H, W, C], alike but for H and W. It is {found}.")
+        shaped = not dtypes and rank in (3, 4) and shapes.min() > 0
+        if not shaped or np.ptp(np.delete(shapes, [-3, -2], axis=1), axis=0).any():
+            found = sorted({str(tuple(shape)) for shape in shapes.tolist() if shape})[:3] or ["of several ranks"]
+            raise DataError(
+                f"'{name}' should be [H, W, C] or [T, H, W, C] of one type, alike but for H and W. "
+                f"It is {', '.join(found)}. Change what the source gives."
+            )
         self.timed, self.sides, self.channels = rank == 4, shapes[:, -2:-4:-1].copy(), int(shapes[0, -1])
         self.strides = self.sides[:, 0] * self.channels
         self.starts = starts.reshape(len(starts), -1)
@@ -119,10 +118,11 @@ class Placement:
             factors = shrinks(inverses).clip(1)
             self.ways = np.where(copied, self.ways, Way.WARPED + (factors >= LEAST_SHRINK).any(axis=1))
             lows, self._extents = _region(centres, reach + np.ceil(factors) + 1, sides, fill is None)
-            self._far = factors.max(axis=1) > _FAR_SHRINK
-            self._kept = np.where(self._far[:, None], np.ceil(self._extents / factors), self._extents).astype(int)
-            self._inner = (self.inverses - lows[..., None] * [0, 0, 1]) * (self._kept / self._extents)[..., None]
-            self._taps = ((factors[..., None] ** 2 - 1) / 12 * [1, -2, 1] + [0, 1, 0]).astype(np.float32)
+            self._kept = np.ceil(self._extents / (factors / _MOST_BY_TAPS).clip(1) - 1e-6).clip(1).astype(int)
+            left = self._kept / self._extents
+            self._inner = (self.inverses - lows[..., None] * [0, 0, 1]) * left[..., None]
+            missing = np.minimum(factors * left, _MOST_BY_TAPS) ** 2 - 1 - (left < 1)
+            self._taps = (missing.clip(0)[..., None] / 12 * [1, -2, 1] + [0, 1, 0]).astype(np.float32)
             corners = np.where(copied[:, None], corners, lows)
         self._starts = pictures.starts + (corners[:, 1] * pictures.strides + corners[:, 0] * pictures.channels)[:, None]
 
@@ -153,7 +153,8 @@ class Placement:
     def _antialiased(self, rows: list[int]) -> Windows:
         """Returns the windows smoothed, so that interpolating them is like a triangle filter as wide as the shrink.
 
-        A triangle of half-width s has the variance s² / 6. Interpolation gives 1 / 6, and three taps give the rest.
+        A triangle of half-width s has the variance s² / 6. Interpolation gives 1 / 6, as does any resizing,
+        and three taps give the rest.
         """
         values, (frames, *_, channels) = self.pictures.values(rows[0]), self.shape
         shapes = [(*self._kept[row].tolist()[::-1], channels) for row in rows]
@@ -165,11 +166,8 @@ class Placement:
                 window = np.ndarray((height, width, channels), values.dtype, values, start * size, strides)
                 starts.append(end)
                 out = smoothed[end : (end := end + math.prod(shape))].reshape(shape)
-                if self._far[row]:
-                    out[...] = resize(window, (shape[0], shape[1]))
-                else:
-                    across, down = self._taps[row]
-                    cv2.sepFilter2D(window, -1, across, down, out, borderType=cv2.BORDER_REFLECT)
+                window, (across, down) = resize(window, (shape[0], shape[1])), self._taps[row]
+                cv2.sepFilter2D(window, -1, across, down, out, borderType=cv2.BORDER_REFLECT)
         lengths = [width * channels for _, width, _ in shapes]
         return Windows(read_only(smoothed), np.array(starts).reshape(-1, frames), np.array(lengths))
 

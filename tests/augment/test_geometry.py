@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 from scipy import ndimage
 
 import datamods
@@ -30,12 +30,11 @@ class Fixed(GeometricOp):
         return affine(*self.entries)
 
 
-def run(examples, chosen, size, seed=0, compiled=False, **canvas):
+def run(examples, chosen, size, seed=0, **canvas):
     fields = {name: field for name, field in FIELDS.items() if name in examples}
     augmenter = Augmenter(dict(zip("abcdefghijkl", chosen)), Canvas(fields=fields, frame=Frame(size=size), **canvas))
-    compact = augmenter.plan(dict(examples), Draws(mix(root_key(seed, "test"), np.arange(len(examples["image"])))))
-    apply = tf.function(augmenter.apply, jit_compile=True, autograph=False) if compiled else augmenter.apply
-    return {name: value.numpy() for name, value in apply(tf.nest.map_structure(tf.constant, compact)).items()}
+    count = len(examples["image"])
+    return augmenter.plan(dict(examples), Draws(mix(root_key(seed, "test"), np.arange(count)))).render(0, count)
 
 
 def centroids(images):
@@ -126,20 +125,23 @@ def test_the_warp_of_a_window_agrees_with_scipy_on_the_whole_picture(reflect, li
     y, x = np.mgrid[: size[0], : size[1]] + 0.5
     centre = np.array([size[1], size[0]]) / 2
     places = (np.dstack([x, y]) - centre - shift) @ np.linalg.inv(np.reshape(linear, (2, 2))).T + centre + corner - 0.5
+    shrinks, picture = np.hypot(*np.linalg.inv(np.reshape(linear, (2, 2))).T), picture.astype(float)
+    if smoothed := shrinks.max() >= 1.02:
+        for axis, edge in zip((1, 0), (shrinks.clip(1) ** 2 - 1) / 12):
+            picture = ndimage.convolve1d(picture, [edge, 1 - 2 * edge, edge], axis, mode="reflect")
     for channel in range(3):
         mode = "mirror" if reflect else "grid-constant"
         expected = ndimage.map_coordinates(
-            picture[..., channel].astype(float), places.T[::-1].swapaxes(1, 2), order=1, mode=mode, cval=128
+            picture[..., channel], places.T[::-1].swapaxes(1, 2), order=1, mode=mode, cval=128
         )
-        np.testing.assert_allclose(ours[..., channel], expected, atol=0.02)
+        np.testing.assert_allclose(ours[..., channel], expected, atol=0.52 if smoothed else 0.02)  # It is 8 bits again.
 
 
-@pytest.mark.parametrize("compiled", [True, False])
 @pytest.mark.parametrize("reflect", [True, False])
 @pytest.mark.parametrize("shape", [(1, 1, 3), (5, 1, 3), (1, 6, 1), (2, 2, 3), (7, 5, 2)])
-def test_the_warp_agrees_with_scipy_on_the_smallest_pictures(shape, reflect, compiled):
+def test_the_warp_agrees_with_scipy_on_the_smallest_pictures(shape, reflect):
     pictures, shift = pixels(0, 2, *shape[:2])[..., : shape[2]], Fixed(entries=(1, 0, 0, 1, -0.25, 0.6))
-    ours = run({"image": pictures}, [shift], shape[:2], compiled=compiled, reflect=reflect)["image"]
+    ours = run({"image": pictures}, [shift], shape[:2], reflect=reflect)["image"]
     mode = "mirror" if reflect else "grid-constant"
     expected = ndimage.shift(pictures.astype(float), (0, 0.6, -0.25, 0), order=1, mode=mode, cval=128)
     np.testing.assert_allclose(ours, expected, atol=1e-3)
@@ -157,7 +159,7 @@ def test_flips_and_quarter_turns_are_exact_and_reach_all_eight_ways(covered):
 
 def test_jitter_is_a_crop_of_the_reflection():
     image = pixels(0, 9, 12)
-    padded = tf.pad(image, [[2, 2], [2, 2], [0, 0]], "REFLECT").numpy().astype(np.float32)
+    padded = np.pad(image, [[2, 2], [2, 2], [0, 0]], "reflect").astype(np.float32)
     moved = run({"image": np.stack([image] * 300)}, [ops.Jitter(pixels=2)], (9, 12))["image"]
     assert {one.tobytes() for one in moved} == {
         padded[y : y + 9, x : x + 12].tobytes() for y in range(5) for x in range(5)
@@ -173,6 +175,22 @@ def test_a_large_reduction_is_antialiased_and_stays_in_place(stacked):
     )["image"]
     np.testing.assert_allclose(moved[0, 52:68, 52:68, 0], 51, atol=3)
     np.testing.assert_allclose(centroids(moved)[0, 1], [60 + 25 * 0.2, 60 - 30 * 0.2], atol=0.05)
+
+
+@pytest.mark.parametrize("side", [108, 90, 72, 60, 48, 24])
+def test_any_reduction_leaves_as_little_fine_detail_as_pillows_does(side):
+    picture, start = pixels(0, 120, 120), 60 - side // 2
+    moved = run({"image": picture[None]}, [ops.Zoom(scale=side / 120)], (120, 120))["image"][0]
+    ours = moved[start : start + side, start : start + side]
+    theirs = np.asarray(Image.fromarray(picture).resize((side, side), Image.Resampling.BILINEAR)).astype(float)
+    aliased = ndimage.zoom(picture.astype(float), (side / 120, side / 120, 1), order=1, grid_mode=True, mode="reflect")
+    assert ours.std() == pytest.approx(theirs.std(), rel=0.2)
+    assert (ours - theirs).std() < 0.8 * (aliased - theirs).std()
+
+
+def test_a_matrix_without_an_inverse_is_refused():
+    with pytest.raises(datamods.ConfigError, match=r"geometric ops \(a\) drew a matrix that has no inverse"):
+        run({"image": pixels(0, 1, 4, 4)}, [Fixed(entries=(1, 1, 1, 1))], (4, 4))
 
 
 def test_a_users_own_image_points_and_box():

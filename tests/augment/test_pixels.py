@@ -1,16 +1,19 @@
 import colorsys
 import io
 
+import cv2
 import numpy as np
 import pytest
+import tensorflow as tf
 from PIL import Image
 from scipy import ndimage, stats
 
 import datamods
 from datamods import ConfigError, augment_image
 from datamods import augment as ops
+from datamods.augment.kernels.bicubic import reduce_bicubic
 from datamods.draws import Draws, mix, root_key
-from tests.support import class_images, everything, joined, pixels, rooms, small, smooth, take
+from tests.support import class_images, everything, joined, pixels, rooms, save, small, smooth, take
 
 IMAGE = pixels(0, 12, 17) / 255
 YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
@@ -78,11 +81,91 @@ def test_blur_agrees_with_scipy():
 
 
 @pytest.mark.parametrize("quality", [15, 70])
-def test_jpeg_loses_what_libjpeg_loses(quality):
-    image, buffer = smooth(0, 37, 52) // 2 + pixels(0, 37, 52) // 4, io.BytesIO()
-    Image.fromarray(image).save(buffer, "JPEG", quality=quality, subsampling=0)
-    real = np.asarray(Image.open(buffer)).astype(float)
-    assert np.abs(255 * applied(image, ops.Jpeg(quality=quality)) - real).mean() < 0.2 * np.abs(image - real).mean()
+@pytest.mark.parametrize("channels", [1, 3])
+def test_jpeg_is_what_pillow_saves(quality, channels):
+    image, buffer = (smooth(0, 37, 52) // 2 + pixels(0, 37, 52) // 4)[..., :channels], io.BytesIO()
+    Image.fromarray(image.squeeze()).save(buffer, "JPEG", quality=quality)
+    np.testing.assert_allclose(
+        255 * applied(image, ops.Jpeg(quality=quality)), np.atleast_3d(Image.open(buffer)), atol=1e-3
+    )
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_blurring_8_bits_rounds_to_8_bits(channels):
+    image = pixels(0, 12, 17)[..., :channels]
+    expected = ndimage.gaussian_filter(image.astype(float), (1, 1, 0), mode="reflect", truncate=3)
+    np.testing.assert_allclose(255 * applied(image, ops.Blur(sigma=1)), expected, atol=0.51)
+
+
+def test_pixel_ops_run_in_the_order_written_and_may_repeat():
+    grey, noise, blur = np.full((60, 60, 3), 0.5), ops.Noise(std=0.05), ops.Blur(sigma=2)
+    assert applied(grey, blur, noise).std() == pytest.approx(0.05, rel=0.05)
+    assert applied(grey, noise, blur).std() == pytest.approx(0.05 / (2 * np.sqrt(np.pi) * 2), rel=0.2)
+    assert applied(grey, noise, noise).std() == pytest.approx(0.05 * np.sqrt(2), rel=0.05)
+
+
+def test_in_super_resolution_a_leading_blur_comes_before_the_reduction_and_a_later_one_after():
+    save("photos/0.png", pixels(0, 32, 32))
+
+    def first(**augment):
+        return datamods.SuperResolution(path="photos", crop=32, augment=augment, val_fraction=0).sample(np.arange(1))
+
+    blur, plain = ops.Blur(sigma=1), first()
+    early, late = first(blur=blur), first(noise=ops.Noise(std=0), blur=blur)
+    blurred = ndimage.gaussian_filter((plain["high"] + 1) / 2, (0, 1, 1, 0), truncate=3)
+    np.testing.assert_allclose(early["low"], reduce_bicubic(blurred, 4), atol=1 / 255)
+    np.testing.assert_allclose(late["low"], ndimage.gaussian_filter(plain["low"], (0, 1, 1, 0)), atol=1 / 255)
+    np.testing.assert_equal([early["high"], late["high"]], [plain["high"]] * 2)
+
+
+class Posterise(ops.PixelOp):
+    dtype = np.uint8
+
+    def apply(self, values, drawn, frame):
+        assert (values.shape, values.dtype) == ((*frame.size, 3), np.uint8)
+        return cv2.bitwise_and(values, np.full_like(values, 256 - 2 ** np.random.default_rng(drawn).integers(4, 8)))
+
+
+def test_a_users_pixel_op_gets_one_frame_at_a_time_and_only_of_the_examples_that_drew_it():
+    module = datamods.load("clips", *small("clips"), "data.mean=null")
+    plain, batch = (
+        module.replace(augment=ops_).sample(np.arange(40))["clip"] for ops_ in ({}, {"own": Posterise(p=0.5)})
+    )
+    steps = np.gcd.reduce(np.rint(255 * batch).astype(int).reshape(40, module.frames, -1), axis=-1)
+    assert set(steps.max(axis=1)) >= {1, 16, 32, 64} and 10 < (steps[:, 0] > 1).sum() < 30
+    levels, step = np.rint(255 * plain), steps.min(axis=1)[:, None, None, None, None].clip(1)
+    np.testing.assert_allclose(255 * batch, levels // step * step, atol=1e-3)
+
+
+@pytest.mark.parametrize("change", [lambda values: values[1:], lambda values: values / 255, lambda _: None])
+def test_a_pixel_op_that_returns_something_else_is_named(change):
+    class Wrong(Posterise):
+        def apply(self, values, drawn, frame):
+            return change(values)
+
+    with pytest.raises(ConfigError, match=r"data.augment.a was given uint8 \(12, 17, 3\), and returned"):
+        applied(IMAGE, Wrong())
+
+
+def test_an_op_in_tensorflow_for_whole_batches_works_once_it_says_so():
+    class Dimmed(ops.PixelOp):
+        stacked = True
+
+        def draw(self, draws, frame):
+            return np.full(len(draws), 0.5, np.float32)
+
+        def apply(self, values, drawn, frame):
+            return tf.reverse(values, [1]) * drawn[:, None, None, None]
+
+    np.testing.assert_allclose(applied(IMAGE, Dimmed()), IMAGE[::-1] / 2, atol=1e-6)
+
+
+def test_only_the_partners_of_mixed_examples_are_read(monkeypatch):
+    module = datamods.load("embeddings", *small("embeddings"), "data.episode=null", "data.augment.mixup.p=0.1")
+    read, counts = datamods.Embeddings.read, []
+    monkeypatch.setattr(datamods.Embeddings, "read", lambda *given: counts.append(len(given[2].index)) or read(*given))
+    mixed = module.sample(np.arange(1000))["label"].max(axis=1) < 1
+    assert counts[0] == 1000 and mixed.sum() <= counts[1] == pytest.approx(100, abs=30)
 
 
 @pytest.mark.parametrize("alpha", [0.05, 0.2, 1, 8])

@@ -12,11 +12,11 @@ from scipy.io import savemat
 
 import datamods
 from datamods import Cache, DataError
-from datamods.augment.heatmaps import decode_heatmaps
 from datamods.modules.pose.annotations import read_annotations
 from datamods.pipeline.account import account
 from datamods.pipeline.cache import folder_size
 from datamods.tasks import PoseEstimation
+from datamods.tasks.peaks import decode_heatmaps
 from datamods.tasks.pose import coco_results, oks
 from tests.support import everything, example, gaussians, joined, people, pixels, save, take, write_records
 

@@ -1,8 +1,13 @@
+import itertools
 import mmap
+import os
 import resource
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -10,51 +15,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import datamods
-from datamods.augment import picture_ops
-from datamods.augment.windows import cut
-from datamods.pipeline.feed import ENDLESS, Kernel, Share, feed
-from datamods.strips import Strips
-from tests.support import joined, photos, pixels, rooms, save, small, take
+from datamods.augment import Canvas, Field, Frame, picture_ops
+from datamods.augment.augmenter import Augmenter
+from datamods.pipeline.datasets import as_dataset
+from datamods.pipeline.feed import Feed, ReplicaSlice
+from datamods.views import Views
+from tests.support import ROOT, SMALL, joined, photos, pixels, rooms, save, small, take
 
 
-def mapped(path, dtype=np.uint8):
-    with open(path, "rb") as file:
-        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), dtype)
-
-
-@settings(max_examples=30)
-@given(dtype=st.sampled_from([np.uint8, np.uint16]), stride=st.integers(0, 3), seed=st.integers(0, 2**31))
-def test_windows_left_in_the_cache_equal_slices(dtype, stride, seed):
-    rng = np.random.default_rng(seed)
-    rng.integers(0, 250, 9000).astype(dtype).tofile("values.bin")
-    values, shapes = mapped("values.bin", dtype), [(9, 6, 7, 3), (9, 11, 5, 3), (9, 4, 9, 3)]
-    videos = [values[3000 * at :][: np.prod(shape)].reshape(shape) for at, shape in enumerate(shapes)]
-    clips = [video[2 : 2 + 3 * stride : stride] if stride else video[4] for video in videos]
-    corners = rng.integers(0, np.array(shapes)[:, 2:0:-1] - [4, 3])
-    windows = cut(clips, corners, (4, 5))
-    assert windows.mapped
-    np.testing.assert_array_equal(windows, [clip[..., y : y + 4, x : x + 5, :] for clip, (x, y) in zip(clips, corners)])
-
-
-@pytest.mark.parametrize(
-    ("second", "corner"),
-    [((4, 6, 3), (0, 0)), ((6, 6, 3), (2, 0)), ((6, 6, 3), (0, 2)), ((6, 6, 3), (-1, 0)), ((6, 6, 2), (0, 0))],
-)
-def test_a_window_that_leaves_its_picture_never_reads_the_next(second, corner):
-    pixels(0, 200).tofile("values.bin")
-    values = mapped("values.bin")
-    pictures = values[:108].reshape(6, 6, 3), values[108 : 108 + np.prod(second)].reshape(second)
-    with pytest.raises(datamods.DataError, match="cannot give a window of"):
-        cut(pictures, np.array([(0, 0), corner]), (5, 5))
-
-
-def test_a_view_of_the_cache_as_another_type_keeps_that_type():
-    np.full(48, 255, np.uint8).tofile("values.bin")
-    signed = mapped("values.bin").reshape(4, 4, 3).view(np.int8)
-    assert np.unique(cut([signed], np.ones((1, 2), int), (2, 2))).tolist() == [-1]
-
-
-def test_a_subclass_reads_arrays_and_finishes_single_batches_unless_it_promises_otherwise():
+def test_a_subclass_reads_what_works_as_arrays_and_finishes_single_batches():
     class Centred(datamods.ObjectsRoom):
         def read(self, split, picks):
             examples = super().read(split, picks)
@@ -63,36 +32,113 @@ def test_a_subclass_reads_arrays_and_finishes_single_batches_unless_it_promises_
         def finish(self, batch):
             return {"image": batch["image"], "mean": tf.reduce_mean(batch["image"])}
 
-    for batch in take(Centred(path=rooms(), batch_size=2).train_dataset(), 3):
+    for batch in take(Centred(path=rooms(), batch_size=2, value_range=(0, 255)).train_dataset(), 3):
         assert 7 not in batch["image"] and batch["mean"] == pytest.approx(batch["image"].mean(), rel=1e-4)
 
 
 def test_a_cache_past_four_gigabytes_is_read_in_place_to_its_last_byte():
     size, picture = 5 * 2**30, pixels(0, 4, 4)
-    with open("sparse.bin", "wb") as file:
+    with open("sparse.bin", "wb+") as file:
         file.seek(size - picture.nbytes)
         file.write(picture.tobytes())
-    values, before = mapped("sparse.bin"), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-
-    def read(positions):
-        return {"image": Strips(values, (size - picture.nbytes) * (positions % 2), picture.shape)}
-
-    for batch in take(feed(read, Kernel(), size=2, share=Share(), steps=range(ENDLESS)), 100):
-        np.testing.assert_array_equal(batch["image"], [0 * picture, picture])
+        file.flush()
+        values = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+    views = Views(values, np.array([0, size - picture.nbytes]), np.array([picture.shape] * 2))
+    augmenter = Augmenter({}, Canvas(fields={"image": Field("image"), "mask": Field("mask")}, frame=Frame(size=(4, 4))))
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    for field in augmenter.plan({"image": views, "mask": views}, None).render(0, 2).values():
+        np.testing.assert_array_equal(field, [0 * picture, picture])
     assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 2**20  # Kilobytes.
 
 
-@settings(max_examples=12)
+@settings(max_examples=25)
 @given(
-    size=st.sampled_from([1, 3, 40]), start=st.integers(0, 200), count=st.integers(1, 150), replicas=st.integers(1, 2)
+    size=st.sampled_from([1, 3, 40]),
+    start=st.integers(0, 200),
+    count=st.integers(1, 700),
+    replicas=st.integers(1, 2),
+    width=st.sampled_from([1, 2**10]),
+    finishes=st.booleans(),
 )
-def test_batches_that_share_a_call_come_one_by_one_and_in_order(size, start, count, replicas):
-    share, kernel = Share(replicas, replicas, 2 * replicas), Kernel(lambda batch: {"twice": 2 * batch["at"]})
-    dataset = feed(lambda at: {"at": at}, kernel, size=size, share=share, steps=range(start, start + count))
-    expected = np.arange((start + count) * share.total * size).reshape(-1, 2, replicas, size)[start:, 1]
-    np.testing.assert_array_equal(
-        [batch["twice"] for batch in dataset.as_numpy_iterator()], 2 * expected.reshape(-1, size)
+def test_batches_that_share_a_plan_or_a_chunk_come_one_by_one_and_in_order(
+    size, start, count, replicas, width, finishes
+):
+    def plan(positions):
+        return lambda first, stop: {"at": positions[first:stop], "ballast": np.empty((stop - first, width))}
+
+    finish = (lambda batch: batch | {"at": batch["at"][::-1]}) if finishes else None
+    ours = ReplicaSlice(replicas, replicas, 2 * replicas)
+    feed = Feed(plan, finish, size=size, replicas=ours, steps=range(start, start + count))
+    expected = (
+        np.arange((start + count) * ours.total * size).reshape(-1, 2, replicas, size)[start:, 1].reshape(-1, size)
     )
+    for batches in (feed, as_dataset(feed).as_numpy_iterator()):
+        np.testing.assert_array_equal([batch["at"] for batch in batches], expected[:, ::-1] if finishes else expected)
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_numpy_batches_are_those_of_the_datasets_and_are_writable(name):
+    module = datamods.load(name, *small(name), "data.augment.noise.p=0.5")
+    ours = [*itertools.islice(module.train_batches(5), 3), *module.eval_batches("val")]
+    theirs = [*take(module.train_dataset(5), 3), *module.eval_dataset("val").as_numpy_iterator()]
+    np.testing.assert_equal(ours, theirs)
+    assert all(type(value) is np.ndarray and value.flags.writeable for batch in ours for value in batch.values())
+    assert all(spec.shape.is_fully_defined() for spec in module.train_dataset().element_spec.values())
+
+
+@pytest.mark.parametrize("interface", ["train_batches", "train_dataset"])
+def test_a_batch_that_is_still_held_is_never_overwritten_and_others_are_reused(interface, monkeypatch):
+    monkeypatch.setattr("datamods.pipeline.feed._CHUNK", 1)
+    batches = iter(getattr(datamods.load("objects_room", *small("objects_room")), interface)())
+    held = [next(batches)["image"], np.asarray(memoryview(next(batches)["image"]))[1, 2:]]
+    copies, places = [np.array(part) for part in held], set()
+    for _ in range(300):
+        places.add(np.asarray(memoryview(next(batches)["image"])).ctypes.data)
+    np.testing.assert_equal([np.asarray(part) for part in held], copies)
+    assert len(places) < 100
+
+
+def test_batches_are_the_same_bit_for_bit_with_any_threads_and_chunks(monkeypatch):
+    module = datamods.load("pose", *small("pose"), *(f"data.augment.{op}.p=0.5" for op in picture_ops()))
+    usual, threads = list(itertools.islice(module.train_batches(), 40)), cv2.getNumThreads()
+    for workers, chunk in ((1, 1), (5, 2**19)):
+        monkeypatch.setattr("datamods.pipeline.feed.workers", lambda workers=workers: workers)
+        monkeypatch.setattr("datamods.pipeline.feed._CHUNK", chunk)
+        np.testing.assert_equal(list(itertools.islice(module.train_batches(), 40)), usual)
+    assert cv2.getNumThreads() == threads
+
+
+def test_batches_and_the_data_commands_never_load_tensorflow():
+    script = f"""
+import sys, cv2, datamods
+from datamods.commands.main import main
+cv2.setNumThreads(7)
+for name, overrides in { {name: small(name) for name in SMALL} }.items():
+    module = datamods.load(name, *overrides)
+    assert next(module.train_batches()) and list(module.eval_batches("val"))
+    for command in (["check"], ["stats"], ["convert", "--out", name + "-records"], ["cache"]):
+        more = {{"pose": ["data.size=32"], "clips": ["data.record_shape=[2,8,8]"]}}.get(name, [])
+        main([*command, "data=" + name, *overrides, *more])
+assert not {{"tensorflow", "keras", "tensorboard"}} & set(sys.modules) and cv2.getNumThreads() == 7
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_kernels_are_cached_for_a_package_in_which_nothing_can_be_written():
+    shutil.copytree(ROOT / "datamods", "site/datamods", ignore=shutil.ignore_patterns("__pycache__"))
+    Path("site/datamods/augment/kernels/__pycache__").touch()  # A folder's permissions would not stop root.
+    script = """
+import numpy as np
+from datamods.augment.kernels import values
+print(values.rounded(np.float32([1.5])), sum(values._round.stats.cache_hits.values()), "site" in values.__file__)
+"""
+
+    def run(home):
+        env = os.environ | {"PYTHONPATH": "site", "XDG_CACHE_HOME": os.path.abspath(home), "NUMBA_CACHE_DIR": ""}
+        return subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True).stdout
+
+    assert [run("home"), run("home"), run("site/datamods/py.typed")] == ["[2] 0 True\n", "[2] 1 True\n", "[2] 0 True\n"]
 
 
 def test_a_batch_is_the_same_bit_for_bit_wherever_the_run_starts_with_every_op_on():
@@ -103,30 +149,19 @@ def test_a_batch_is_the_same_bit_for_bit_wherever_the_run_starts_with_every_op_o
     np.testing.assert_equal(straight, resumed)
 
 
-def test_reads_that_must_copy_and_reads_that_need_not_make_one_data_set(monkeypatch):
-    monkeypatch.setattr("datamods.pipeline.feed._LIGHT_POSITIONS_A_READ", 1)
-    monkeypatch.setattr("datamods.pipeline.feed._STEPS_A_READ", 2)
+def test_pictures_that_are_enlarged_and_pictures_in_the_cache_make_one_data_set():
     save(photos() / "small.png", pixels(0, 12, 20))
     module = datamods.SuperResolution(path="photos", crop=32, batch_size=1, val_fraction=0)
-    kinds = {module.compact("train", module.train_picks(at), True)["high"].mapped for at in np.arange(14).reshape(7, 2)}
-    assert kinds == {True, False}
-    np.testing.assert_equal(joined(take(module.train_dataset(), 14)), module.sample(np.arange(14)))
+    np.testing.assert_equal(take(module.train_dataset(), 14), [module.sample(np.array([at])) for at in range(14)])
 
 
-@pytest.mark.parametrize("name", ["objects_room", "sr", "clips", "few_shot"])
-def test_compact_batches_hold_their_own_pixels_and_nothing_of_the_cache(name):
-    module = datamods.load(name, *small(name))
-    compact = next(iter(module.train_dataset(compact=True)))
-    assert {len(value) for value in compact.values()} == {module.global_batch}
-    assert tf.uint8 in {value.dtype for value in compact.values()}
-    finished = {name: value.numpy() for name, value in module.finisher(True)(compact).items()}
-    np.testing.assert_equal(finished, take(module.train_dataset())[0])
-
-
+@pytest.mark.parametrize("interface", ["train_batches", "train_dataset"])
 @pytest.mark.parametrize(("ending", "code"), [("kept = batches", 0), ("raise KeyError", 1)])
-def test_a_program_may_end_quietly_while_a_slow_batch_is_being_read(ending, code):
+def test_a_program_may_end_quietly_while_a_slow_batch_is_being_read(interface, ending, code):
     script = f"""
-import time, datamods
+import time, datamods, datamods.pipeline.feed
+
+datamods.pipeline.feed._CHUNK = datamods.pipeline.feed._PLAN = 1
 
 class Slow(datamods.ObjectsRoom):
     def read(self, split, picks):
@@ -135,8 +170,8 @@ class Slow(datamods.ObjectsRoom):
 
 def main():
     global kept
-    batches = iter(Slow(path="{rooms()}", batch_size=2).train_dataset())
-    for _ in range(65):
+    batches = iter(Slow(path="{rooms()}", batch_size=2, val_fraction=0).{interface}())
+    for _ in range(3):
         next(batches)
     {ending}
 

@@ -65,7 +65,6 @@ def test_one_replica_two_replicas_and_two_workers_agree_even_when_one_worker_is_
         steps,
         "strategy=mirrored",
         "strategy.cpu_devices=2",
-        "trainer.augment_on=device",
         "hydra.run.dir=mirrored",
     )
     cli("train", *settings, steps, "hydra.run.dir=one")

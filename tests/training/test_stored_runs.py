@@ -30,12 +30,23 @@ def assert_scores_as_it_did(cli, *more):
 def test_a_run_is_scored_and_resumed_on_the_splits_that_it_had(cli, name):
     expected = unpacked(name)
     assert_scores_as_it_did(cli)
-    assert "Resuming at step 3 " in cli("train", "resume=run", "trainer.steps=4").out
-    cli("train", "resume=run", "trainer.steps=5")
+    said = cli("train", "resume=run", "trainer.steps=4").out
+    assert "Resuming at step 3 " in said and ("other pixels than it did: all shrinking" in said) == (name == "pose")
+    assert "other pixels" not in cli("train", "resume=run", "trainer.steps=5").out
     assert result("run")["metrics"] == pytest.approx(expected["metrics_at_step_5"], rel=1e-4)
     ledger = Ledger.load(Path("run"))
     found = {split: np.flatnonzero(ledger.entries[0].splits == at).tolist() for at, split in enumerate(ledger.names)}
     assert found == expected["splits"] and json.loads(Path("run/run.json").read_text())["format"] == 2
+
+
+def test_resuming_names_the_ops_whose_pixels_have_changed(cli):
+    unpacked("objects_room")
+    record = json.loads(Path("run/run.json").read_text())
+    ops = record["config"]["data"]["augment"]
+    ops["jpeg"]["p"], ops["late"] = 0.5, ops["blur"] | {"p": 0.5}
+    Path("run/run.json").write_text(json.dumps(record))
+    said = cli("train", "resume=run", "trainer.steps=4").out
+    assert "than it did: jpeg is real JPEG; the pixel ops run as they are written (jpeg, late)." in said
 
 
 def test_a_run_on_demo_data(cli):

@@ -17,7 +17,6 @@ from datamods.training.schedules import warmup_cosine
 from tests.support import (
     PROBE,
     SMALL,
-    assert_same_weights,
     events,
     result,
     rooms,
@@ -28,25 +27,22 @@ from tests.support import (
 )
 
 
-def test_every_datamodule_trains_with_augmentation_on_either_side_and_its_model_loads_anywhere(cli):
+def test_every_datamodule_trains_with_augmentation_and_its_model_loads_anywhere(cli):
     for name in SMALL:
         settings = [f"data={name}", *small(name), "trainer.steps=2", "trainer.pictures=0"]
         settings.append("data.augment.noise.p=1" if name == "embeddings" else "data.augment.rotate.p=1")
-        for place in ("host", "device"):
-            cli("train", *settings, f"trainer.augment_on={place}", f"hydra.run.dir={name}-{place}")
-        assert_same_weights(f"{name}-host", f"{name}-device")
-        assert result(f"{name}-host")["metrics"] == result(f"{name}-device")["metrics"]
-        assert (result(f"{name}-host")["step"], result(f"{name}-host")["demo_data"]) == (2, False)
+        cli("train", *settings, f"hydra.run.dir={name}-run")
+        assert (result(f"{name}-run")["step"], result(f"{name}-run")["demo_data"]) == (2, False)
     cli(
         "train",
         *small("objects_room"),
         "model=slot_attention",
         "model.iterations=1",
         "trainer.steps=1",
-        "hydra.run.dir=slots-host",
+        "hydra.run.dir=slots-run",
     )
-    assert result("slots-host")["supervision"] == "unsupervised"
-    script = "import glob, keras; print(len([keras.models.load_model(f) for f in glob.glob('*-host/model.keras')]))"
+    assert result("slots-run")["supervision"] == "unsupervised"
+    script = "import glob, keras; print(len([keras.models.load_model(f) for f in glob.glob('*-run/model.keras')]))"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "7\n"
 
 
@@ -152,7 +148,8 @@ def test_any_keras_model_plugs_in_and_a_wrong_one_is_explained(cli):
 
 def test_time_spent_waiting_for_data_is_measured(cli, monkeypatch):
     read = datamods.Embeddings.read
-    monkeypatch.setattr("datamods.pipeline.feed._COPIED_A_READ", 1)
+    monkeypatch.setattr("datamods.pipeline.feed._CHUNK", 1)
+    monkeypatch.setattr("datamods.pipeline.feed._PLAN", 1)
     monkeypatch.setattr(datamods.Embeddings, "read", lambda *arguments: time.sleep(0.05) or read(*arguments))
     cli("train", *PROBE, "trainer.steps=30", "trainer.pictures=0", "hydra.run.dir=run")
     assert result("run")["data_wait_share"] > 0.3

@@ -125,7 +125,7 @@ def nearest(windows: Windows, out: Array, rows: Array, sides: Array, inverses: A
     fits = shapes == ((count, frames), (count,), (count, 2), (count, 2, 3)) and values.dtype == out.dtype
     if values.itemsize > 1:
         starts, strides = starts * values.itemsize, strides * values.itemsize
-    padding = np.full(channels, fill or 0, out.dtype).view(np.uint8)
+    padding = np.full(channels, fill or 0).astype(out.dtype).view(np.uint8)
     if not (fits and out.size and out.flags.c_contiguous) or not _nearest(
         values.view(np.uint8), starts, strides, sides, inverses, fill is None, padding,
         out.ravel().view(np.uint8), rows, height, np.empty((2, width), np.int32),
