@@ -24,9 +24,10 @@ ENDLESS = 2**48
 
 # In bytes of finished batches.
 _CHUNK = 2**26
-_CHUNK_IF_COSTLY = 2**20  # Where examples are decoded as they are read, or finished batches must be stacked.
+_CHUNK_IF_STACKED = 2**20  # What `finish` returns has to be copied together.
 _PLAN = 2**29
 _MOST_BATCHES_A_CHUNK = 256
+_MOST_DECODED_A_CHUNK = 32
 _MOST_POSITIONS_A_PLAN = 4096
 
 
@@ -93,8 +94,8 @@ class Feed:
         self.layout = {name: (value.dtype, value.shape[1:]) for name, value in sample.items()}
         weight = max(sum(value.nbytes for value in sample.values()), 1)
         if not alone:
-            most = _CHUNK if cached and not finish else _CHUNK_IF_COSTLY
-            self.joined = max(min(most // weight, _MOST_BATCHES_A_CHUNK, self.batches), 1)
+            most = _MOST_BATCHES_A_CHUNK if cached else _MOST_DECODED_A_CHUNK // size
+            self.joined = max(min((_CHUNK_IF_STACKED if finish else _CHUNK) // weight, most, self.batches), 1)
         if cached and not alone:
             self._chunks_a_plan = max(min(_PLAN // weight, _MOST_POSITIONS_A_PLAN // size) // self.joined, 1)
         self.chunks = -(-self.batches // self.joined)

@@ -51,7 +51,7 @@ class Classification(Task):
 
     @functools.cached_property
     def spec(self) -> Spec:
-        inputs, _ = self.module.pair(next(self.module.eval_batches(next(iter(self.module.splits)))))
+        inputs, _ = self.module.pair(self.module.eval_dataset(next(iter(self.module.splits))).element_spec)
         return Spec(tuple(inputs.shape[1:]), (self.module.num_classes,), input_range=self.module.input_range)
 
     def loss(self, batch: Batch, outputs: tf.Tensor) -> tf.Tensor:

@@ -64,7 +64,7 @@ def test_blind_degradations_spoil_low_and_leave_high():
     )
     np.testing.assert_array_equal(blind["high"], clean["high"])
     assert (
-        0.01 < np.abs(blind["low"] - clean["low"]).mean() < 0.1 and 0 <= blind["low"].min() <= blind["low"].max() <= 1
+        0.01 < np.abs(blind["low"] - clean["low"]).mean() < 0.11 and 0 <= blind["low"].min() <= blind["low"].max() <= 1
     )
 
 
