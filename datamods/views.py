@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -72,3 +72,9 @@ class Views(NDArrayOperatorsMixin):
 def shapes_of(arrays: Views | Sequence[np.ndarray]) -> np.ndarray:
     """Returns [B, rank] for a field as a table reads it."""
     return arrays.shapes if isinstance(arrays, Views) else np.array([array.shape for array in arrays])
+
+
+def copied_bytes(fields: Iterable[Any]) -> int:
+    """Returns the memory that fields take outside the cache, whose pages cannot be written."""
+    arrays = (one for field in fields for one in (field if isinstance(field, list) else [field]))
+    return sum(array.nbytes for array in arrays if isinstance(array, np.ndarray) and array.flags.writeable)

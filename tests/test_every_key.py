@@ -184,7 +184,7 @@ def batches(overrides):
             if training
             else module.eval_picks(name, np.arange(1))
         )
-        seen.append(module.finish(module.plan(name, picks, training)(0, len(picks.index))))
+        seen.append(module.finish(module.plan(name, picks, training).render(0, len(picks.index))))
     return digest(seen)
 
 

@@ -6,8 +6,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from datamods.augment.ops import Frame
+from datamods.errors import ConfigError
 
 Batch = dict[str, Any]
 Kind = Literal["image", "mask", "maps", "points", "box", "vector", "label", "fact"]
@@ -34,7 +36,7 @@ class Field:
         spoiled_by: What would make a fact untrue: "mirror" (any geometry), "warp" (geometry that may crop, pad
             or scale) or "colour".
         value_range: What an image's 0 and 255 become.
-        mean: Subtracted from an image after that: [C], or [T, H, W, C].
+        mean: Subtracted from an image after that: [C], or anything that broadcasts against it.
         bgr: Whether an image comes out with its channels reversed. `mean` is in that order too.
         rounded: Whether an image is last clipped and rounded to 8 bits, as a file would be.
     """
@@ -46,29 +48,28 @@ class Field:
     mirror: tuple[int, ...] | None = None
     spoiled_by: Literal["mirror", "warp", "colour"] | None = None
     value_range: tuple[float, float] = (0.0, 255.0)
-    mean: np.ndarray | None = None
+    mean: ArrayLike | None = None
     bgr: bool = False
     rounded: bool = False
 
     @functools.cached_property
-    def scaling(self) -> Callable[[int], tuple[np.ndarray, np.float32]]:
-        """Gives `shift` [1 or T, 1 or H, 1 or W·C] and `gain` for a width.
+    def scaling(self) -> Callable[[tuple[int, ...]], tuple[np.ndarray, np.float32]]:
+        """Gives `shift` [1 or T, 1 or H, 1 or W·C] and `gain` for images of a shape (T, H, W, C).
 
         Adding before scaling keeps the ends of [0, 1] and [-1, 1] exact.
         """
         gain = (self.value_range[1] - self.value_range[0]) / 255
-        shift = ((self.value_range[0] - np.asarray(0 if self.mean is None else self.mean, float)) / gain).astype(
-            np.float32
-        )
+        shift = (self.value_range[0] - np.array(0 if self.mean is None else self.mean, float, ndmin=4)) / gain
 
         @functools.lru_cache(1)
-        def at_width(width: int) -> tuple[np.ndarray, np.float32]:
-            rows = np.tile(shift, width) if shift.ndim == 1 else shift
-            return np.ascontiguousarray(rows.reshape(*(rows.shape[:2] if rows.ndim == 4 else (1, 1)), -1)), np.float32(
-                gain
-            )
+        def for_shape(shape: tuple[int, ...]) -> tuple[np.ndarray, np.float32]:
+            fits = shift.ndim == 4 and all(own in (1, side) for own, side in zip(shift.shape, shape))
+            if not fits or (self.bgr and shape[-1] != 3):
+                raise ConfigError(f"A Field's mean or bgr does not suit its images of {shape[-3:]}. Change the canvas.")
+            rows = np.broadcast_to(shift, (*shift.shape[:2], *shape[2:])) if np.prod(shift.shape[2:]) > 1 else shift
+            return np.array(rows, np.float32, order="C").reshape(*shift.shape[:2], -1), np.float32(gain)
 
-        return at_width
+        return for_shape
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -80,6 +81,7 @@ class Canvas:
         frame: The size and units of the model's input.
         input: The field that pixel and mixing ops change.
         derive: Names a field and the function that makes `input` from a stack of it, when `input` is not stored.
+        derive_dtype: What that function gets, as for `PixelOp.dtype`.
         size: Height and width that geometry works in, if not those of `frame`.
         covered: Whether every stored picture covers the frame before it is moved.
         reflect: Whether padding mirrors the picture, or else is `fill`.
@@ -93,6 +95,7 @@ class Canvas:
     frame: Frame
     input: str = "image"
     derive: tuple[str, Callable[[np.ndarray], np.ndarray]] | None = None
+    derive_dtype: type | None = np.float32
     size: tuple[int, int] | None = None
     covered: bool = True
     reflect: bool = True

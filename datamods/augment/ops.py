@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from datamods.draws import Draws
+from datamods.errors import ConfigError
 from datamods.settings import Settings, Share
 
 
@@ -67,6 +68,10 @@ class PixelOp(Op):
     """Whether `apply` takes several examples, [B, (T,) H, W, C], with a row of `drawn` for each."""
     optical: ClassVar[bool] = False
     """Whether it acts before super-resolution's reduction, as a lens does, if only such ops are written before it."""
+
+    def model_post_init(self, _: object) -> None:
+        if self.dtype is not None and np.dtype(self.dtype) not in (np.uint8, np.float32):
+            raise ConfigError(f"{type(self).__name__}.dtype should be np.float32, np.uint8 or None.")
 
     def draw(self, draws: Draws, frame: Frame) -> np.ndarray:
         """Returns the parameters of each example, [B, ...]. By default, a seed."""

@@ -43,11 +43,11 @@ class Pictures:
     """
 
     def __init__(self, name: str, stored: Any, as_numbers: bool) -> None:
-        """With `as_numbers`, types that kernels do not compute with become float32."""
+        """With `as_numbers`, types that kernels do not compute with become float32, one picture at a time."""
         stored = Views.of(stored) if isinstance(stored, np.ndarray) else stored
         dtypes = {stored.values.dtype} if isinstance(stored, Views) else {picture.dtype for picture in stored}
         if as_numbers and dtypes not in ({np.dtype(np.uint8)}, {np.dtype(np.float32)}):
-            stored, dtypes = [np.asarray(picture, np.float32) for picture in stored], {np.dtype(np.float32)}
+            stored, dtypes = list(stored), {np.dtype(np.float32)}
         self._stored, self.together, self.dtype = stored, isinstance(stored, Views), dtypes.pop()
         starts = stored.starts if self.together else np.zeros(len(stored), int)
         shapes = stored.shapes if self.together else _shapes(stored)
@@ -73,7 +73,7 @@ class Pictures:
 
     def values(self, row: int) -> np.ndarray:
         """Returns the flat array that a picture lies in."""
-        return self._values if self.together else read_only(self._stored[row])
+        return self._values if self.together else read_only(np.asarray(self._stored[row], self.dtype))
 
 
 def _shapes(pictures: list[np.ndarray]) -> np.ndarray:
@@ -137,7 +137,7 @@ class Placement:
         nearest(windows, out, places, sides, self.inverses.take(rows, axis=0), self.fill)
         return out
 
-    def paint(self, rows: np.ndarray, target: Target, colours: np.ndarray | None, bounded: bool = True) -> None:
+    def paint(self, rows: np.ndarray, target: Target, colours: np.ndarray | None, bounded: bool) -> None:
         """Writes float32, as `kernels.paint.paint` does."""
         way = self.ways[rows[0]]
         if way == Way.CUT:

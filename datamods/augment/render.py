@@ -35,7 +35,7 @@ class Drawn:
     def apply(self, values: np.ndarray, rows: np.ndarray, timed: bool, frame: Frame) -> np.ndarray:
         """Changes [n, T, ...], in place if it can."""
         op, parameters = self.op, self.parameters[rows]
-        values = _as_type(values, op.dtype) if op.dtype and frame.size else values
+        values = _as_type(values, op.dtype) if frame.size else values
         if op.stacked:
             given = values if timed else values[:, 0]
             self._store(op.apply(given, parameters, frame), given)
@@ -49,9 +49,8 @@ class Drawn:
         if result is given:
             return
         result = np.asarray(result)
-        if given.shape not in (result.shape, (*result.shape, 1)) or not np.can_cast(
-            result.dtype, given.dtype, "same_kind"
-        ):
+        holds = np.can_cast(result.dtype, given.dtype, "safe" if given.dtype == np.uint8 else "same_kind")
+        if not holds or given.shape not in (result.shape, (*result.shape, 1)):
             raise ConfigError(
                 f"data.augment.{self.name} was given {given.dtype} {given.shape}, and returned {result.dtype} "
                 f"{result.shape}. Its `apply` should return the same kind of array."
@@ -152,24 +151,30 @@ class Images:
             name, places = self.name, rows - start
             colours = self.colours.take(rows, axis=0) if self.recoloured[rows[0]] else None
             if not (self.derive or field.rounded or any(one.chosen[rows[0]] for one in self.after)):
-                placement.paint(rows, _target(made[name], places, field), _ordered(colours, field, len(rows)))
+                target = _target(made[name], places, field)
+                placement.paint(rows, target, _ordered(colours, field, len(rows)), self._clips(colours))
                 continue
             values = self._framed(rows, colours)
             if self.derive:
                 _write(values, made[name], places, field)
-                values, name = self._spoiled(values, rows, self.before), self.canvas.input
-                values = self.derive[1](values) if timed else self.derive[1](values[:, 0])[:, None]
+                values = _as_type(self._spoiled(values, rows, self.before), self.canvas.derive_dtype)
+                values = np.require(self.derive[1](values if timed else values[:, 0]), np.float32, ["C", "W"])
+                values, name = values if timed else values[:, None], self.canvas.input
                 if name not in made:
                     made[name] = aligned_empty((stop - start, *values.shape[1:]), np.float32)
             _write(self._spoiled(values, rows, self.after), made[name], places, self.canvas.fields[name])
         return {name: out if timed else out[:, 0] for name, out in made.items()}
+
+    def _clips(self, colours: np.ndarray | None) -> bool:
+        """Interpolating 8 bits can overshoot by rounding. Other pictures keep whatever range they have."""
+        return colours is not None or self.placement.pictures.dtype == np.uint8
 
     def _framed(self, rows: np.ndarray, colours: np.ndarray | None) -> np.ndarray:
         """Returns [n, T, H, W, C] in 0 to 255 after geometry and colour. Pixels stay uint8 where that is exact."""
         if colours is None and self.placement.ways[rows[0]] in (Way.CUT, Way.COPIED):
             return self.placement.copy(rows)
         values = aligned_empty((len(rows), *self.placement.shape), np.float32)
-        self.placement.paint(rows, Target(values, np.arange(len(rows))), colours)
+        self.placement.paint(rows, Target(values, np.arange(len(rows))), colours, self._clips(colours))
         return values
 
     def _spoiled(self, values: np.ndarray, rows: np.ndarray, drawn: list[Drawn]) -> np.ndarray:
@@ -178,10 +183,10 @@ class Images:
         return values
 
 
-def _as_type(values: np.ndarray, dtype: type) -> np.ndarray:
-    if values.dtype == dtype:
+def _as_type(values: np.ndarray, dtype: type | None) -> np.ndarray:
+    if dtype is None or values.dtype == dtype:
         return values
-    if dtype is np.uint8:
+    if np.dtype(dtype) == np.uint8:
         return rounded(values)
     out = aligned_empty(values.shape, np.float32)
     paint(Windows.of(values), Target(out, np.arange(len(out))))
@@ -189,7 +194,7 @@ def _as_type(values: np.ndarray, dtype: type) -> np.ndarray:
 
 
 def _target(out: np.ndarray, rows: np.ndarray, field: Field) -> Target:
-    return Target(out, rows, *field.scaling(out.shape[-2]), final=True)
+    return Target(out, rows, *field.scaling(out.shape[1:]), final=True)
 
 
 def _ordered(colours: np.ndarray | None, field: Field, count: int) -> np.ndarray | None:

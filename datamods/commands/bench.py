@@ -50,7 +50,7 @@ def run(flags: argparse.Namespace) -> None:
     plans = (
         module.plan("train", module.train_picks(start + np.arange(many)), True) for start in itertools.count(0, many)
     )
-    render = next(plans)
+    render = next(plans).render
     stages = {
         "reading and drawing": batches_a_second(plans, flags.seconds) * many,
         "making the pixels": batches_a_second(itertools.starmap(render, itertools.repeat((0, size))), flags.seconds)

@@ -9,7 +9,7 @@ import dataclasses
 import functools
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,11 @@ from datamods.buffers import MEMORY
 from datamods.errors import ConfigError
 from datamods.pipeline.threads import in_order, workers
 
-Render = Callable[[int, int], Batch]  # Makes the planned examples from a first to past a last.
+
+class Planned(NamedTuple):
+    render: Callable[[int, int], Batch]  # Makes the examples from a first to past a last.
+    copied: int  # The bytes that it holds outside the cache.
+
 
 ENDLESS = 2**48
 
@@ -26,6 +30,8 @@ ENDLESS = 2**48
 _CHUNK = 2**26
 _CHUNK_IF_STACKED = 2**20  # What `finish` returns has to be copied together.
 _PLAN = 2**29
+
+_MOST_COPIED_A_PLAN = 2**25
 _MOST_BATCHES_A_CHUNK = 256
 _MOST_DECODED_A_CHUNK = 32
 _MOST_POSITIONS_A_PLAN = 4096
@@ -67,7 +73,7 @@ class Feed:
 
     def __init__(
         self,
-        plan: Callable[[np.ndarray], Render],
+        plan: Callable[[np.ndarray], Planned],
         finish: Callable[[Batch], Batch] | None = None,
         *,
         size: int,
@@ -90,26 +96,26 @@ class Feed:
         self._plan, self._finish, self.size, self.replicas, self.alone = plan, finish, size, replicas, alone
         self._first, self.batches = steps.start * replicas.count, len(steps) * replicas.count
         self.endless, self.joined, self._chunks_a_plan = steps.stop == ENDLESS, 1, 1
-        sample = self.chunk(0)
+        first = self._new_plan(0)
+        sample = self._made(first, 0, 1)
         self.layout = {name: (value.dtype, value.shape[1:]) for name, value in sample.items()}
         weight = max(sum(value.nbytes for value in sample.values()), 1)
-        if not alone:
-            most = _MOST_BATCHES_A_CHUNK if cached else _MOST_DECODED_A_CHUNK // size
-            self.joined = max(min((_CHUNK_IF_STACKED if finish else _CHUNK) // weight, most, self.batches), 1)
-        if cached and not alone:
-            self._chunks_a_plan = max(min(_PLAN // weight, _MOST_POSITIONS_A_PLAN // size) // self.joined, 1)
+        most = 1 if alone else _MOST_COPIED_A_PLAN // max(first.copied, 1)
+        most = min(most, self.batches if cached else _MOST_DECODED_A_CHUNK // size)
+        self.joined = max(min((_CHUNK_IF_STACKED if finish else _CHUNK) // weight, _MOST_BATCHES_A_CHUNK, most), 1)
+        self._chunks_a_plan = max(min(_PLAN // weight, _MOST_POSITIONS_A_PLAN // size, most) // self.joined, 1)
         self.chunks = -(-self.batches // self.joined)
         self.threads = min(max(MEMORY // 8 // (weight * self.joined), 2), workers())
-        self._slot = functools.lru_cache(3)(lambda _: (threading.Lock(), list[Render]()))
+        self._slot = functools.lru_cache(3)(lambda _: (threading.Lock(), list[Planned]()))
 
-    def _new_plan(self, number: int) -> Render:
+    def _new_plan(self, number: int) -> Planned:
         each = self._chunks_a_plan * self.joined
         batches = self._first + np.arange(number * each, min((number + 1) * each, self.batches))
         step, replica = np.divmod(batches, self.replicas.count)
         firsts = (step * self.replicas.total + self.replicas.first + replica) * self.size
         return self._plan((firsts[:, None] + np.arange(self.size)).ravel())
 
-    def _shared_plan(self, number: int) -> Render:
+    def _shared_plan(self, number: int) -> Planned:
         lock, made = self._slot(number)
         with lock:
             if not made:
@@ -119,19 +125,27 @@ class Feed:
     def chunk(self, number: int) -> Batch:
         """Returns fields [batches, size, ...]. Any thread may ask for any chunk."""
         plan, place = divmod(number, self._chunks_a_plan)
-        render = self._new_plan(plan) if self._chunks_a_plan == 1 else self._shared_plan(plan)
+        planned = self._new_plan(plan) if self._chunks_a_plan == 1 else self._shared_plan(plan)
         if place == self._chunks_a_plan // 2 > 0 and (plan + 1) * self._chunks_a_plan < self.chunks:
             with contextlib.suppress(Exception):  # So that no thread waits for it. An error comes again in its turn.
                 self._shared_plan(plan + 1)
-        start, count = place * self.joined * self.size, min(self.joined, self.batches - number * self.joined)
-        rows = render(start, start + count * self.size)
+        count = min(self.joined, self.batches - number * self.joined)
+        chunk = self._made(planned, place * self.joined * self.size, count)
+        if self._finish and not self.alone:
+            _require_layout({name: (value.dtype, value.shape[1:]) for name, value in chunk.items()}, self.layout)
+        return chunk
+
+    def _made(self, planned: Planned, start: int, count: int) -> Batch:
+        rows = planned.render(start, start + count * self.size)
         chunk = {name: value.reshape(count, self.size, *value.shape[1:]) for name, value in rows.items()}
         if not self._finish:
             return chunk
-        finished = list(map(self._finish, _batches(chunk)))
+        batches = [finished(self._finish, batch) for batch in _batches(chunk)]
         if count == 1:
-            return {name: np.require(value, requirements=["C", "W"])[None] for name, value in finished[0].items()}
-        return {name: np.stack([batch[name] for batch in finished]) for name in finished[0]}
+            return {name: value[None] for name, value in batches[0].items()}
+        for batch in batches[1:]:
+            _require_layout(*({name: (v.dtype, v.shape) for name, v in one.items()} for one in (batch, batches[0])))
+        return {name: np.stack([batch[name] for batch in batches]) for name in batches[0]}
 
     def __iter__(self) -> Iterator[Batch]:
         for chunk in in_order(self.chunk, range(self.chunks), self.threads):
@@ -140,3 +154,22 @@ class Feed:
 
 def _batches(chunk: Batch) -> Iterator[Batch]:
     return (dict(zip(chunk, values)) for values in zip(*chunk.values()))
+
+
+def finished(finish: Callable[[Batch], Batch], batch: Batch) -> Batch:
+    """Calls a datamodule's `finish`. Python's numbers make NumPy widen to float64, and that is undone."""
+    doubles, fields = {name for name, value in batch.items() if value.dtype == np.float64}, {}
+    for name, value in finish(batch).items():
+        if isinstance(value, dict):
+            raise ConfigError(f"`finish` gives a dict as '{name}', but a batch is flat. Nest the fields in `pair`.")
+        array = np.asarray(value)
+        widened = array.dtype == np.float64 and name not in doubles and type(value).__module__ in ("numpy", "builtins")
+        fields[name] = np.require(array, np.float32 if widened else None, ["C", "W"])
+    return fields
+
+
+def _require_layout(found: dict[str, Any], first: dict[str, Any]) -> None:
+    for name in (name for name in found | first if found.get(name) != first.get(name)):
+        raise ConfigError(
+            f"`finish` gives '{name}' as {found.get(name)} in one batch and {first.get(name)} in another. Pad it."
+        )

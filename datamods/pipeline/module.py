@@ -15,11 +15,12 @@ from datamods.augment.plan import Plan
 from datamods.draws import Draws, mix, root_key
 from datamods.errors import SKIP_ADVICE, ConfigError, DataError
 from datamods.pipeline.data import Data
-from datamods.pipeline.feed import ENDLESS, Batch, Feed, Render, ReplicaSlice
+from datamods.pipeline.feed import ENDLESS, Batch, Feed, Planned, ReplicaSlice, finished
 from datamods.pipeline.order import Order
 from datamods.pipeline.splits import Split
 from datamods.pipeline.table import Examples
 from datamods.settings import Count
+from datamods.views import copied_bytes
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -195,12 +196,13 @@ class DataModule(Data):
         in_place = {*augmenter.pictures, augmenter.canvas.input}
         return self.read(self.split(split), dataclasses.replace(picks, in_place=in_place))
 
-    def plan(self, split: str, picks: Picks, augmented: bool) -> Render:
+    def plan(self, split: str, picks: Picks, augmented: bool) -> Planned:
         """Finds the examples and draws their ops. Returns the function that makes the pixels of a run of them."""
-        augmenter = self.augmenter(picks.draws is not None, augmented)
+        augmenter, copied = self.augmenter(picks.draws is not None, augmented), []
 
         def planned(picks: Picks) -> Plan:
             examples = {"index": picks.index, **picks.fields, **self.stored(split, picks, augmenter)}
+            copied.append(copied_bytes(examples.values()))
             return augmenter.plan(examples, picks.draws)
 
         plan = planned(picks)
@@ -210,9 +212,9 @@ class DataModule(Data):
             plan.fields["partner_index"] = partners = index[draws.integers(0, len(index) - 1)]
             keys = draws.named("draws").keys
             augmenter.mix(plan, picks.draws, lambda rows: planned(Picks(partners[rows], Draws(keys[rows]))))
-        return plan.render
+        return Planned(plan.render, sum(copied))
 
-    def _feed(self, split: str, plan: Callable[[np.ndarray], Render], **layout: Any) -> Feed:
+    def _feed(self, split: str, plan: Callable[[np.ndarray], Planned], **layout: Any) -> Feed:
         finish = None if type(self).finish is DataModule.finish else self.finish
         return Feed(plan, finish, cached=self.split(split).table.cached, **layout)
 
@@ -231,9 +233,9 @@ class DataModule(Data):
         count, alone = self.count(split), self.whole_eval_images
         size = 1 if alone else -(-self.global_batch // replicas.total)
 
-        def plan(positions: np.ndarray) -> Render:
-            render = self.plan(split, self.eval_picks(split, np.minimum(positions, count - 1)), augmented=False)
-            return lambda start, stop: self.padded(render(start, stop), positions[start:stop] < count)
+        def plan(positions: np.ndarray) -> Planned:
+            render, copied = self.plan(split, self.eval_picks(split, np.minimum(positions, count - 1)), augmented=False)
+            return Planned(lambda start, stop: self.padded(render(start, stop), positions[start:stop] < count), copied)
 
         steps = range(-(-count // (size * replicas.total)))
         return self._feed(split, plan, size=size, replicas=replicas, steps=steps, alone=alone)
@@ -290,5 +292,4 @@ class DataModule(Data):
         picks = self.train_picks(positions)
         if redraw and picks.draws is not None:
             picks = dataclasses.replace(picks, draws=picks.draws.named(f"redraw {redraw}"))
-        batch = self.finish(self.plan("train", picks, augmented)(0, len(positions)))
-        return {name: np.asarray(value) for name, value in batch.items()}
+        return finished(self.finish, self.plan("train", picks, augmented).render(0, len(positions)))

@@ -188,6 +188,32 @@ def test_any_reduction_leaves_as_little_fine_detail_as_pillows_does(side):
     assert (ours - theirs).std() < 0.8 * (aliased - theirs).std()
 
 
+@pytest.mark.parametrize(("dtype", "level"), [(np.uint16, 60000), (np.float32, -0.5), (np.float64, 0.25)])
+def test_geometry_keeps_the_range_of_pictures_that_are_not_8_bits(dtype, level):
+    moved = run({"image": np.full((20, 8, 8, 3), level, dtype)}, [ops.Rotate(p=0.5), ops.Zoom(p=0.5)], (8, 8))
+    np.testing.assert_allclose(moved["image"], level, rtol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (1, 1, 3), (4, 5, 3), (4, 1, 1), (5, 1)])
+def test_a_mean_is_anything_that_broadcasts(shape):
+    images, mean = pixels(0, 2, 4, 5), np.random.default_rng(0).random(shape)
+    canvas = Canvas(fields={"image": Field("image", value_range=(0, 1), mean=mean)}, frame=Frame(size=(4, 5)))
+    batch = Augmenter({}, canvas).plan({"image": images}, None).render(0, 2)
+    np.testing.assert_allclose(batch["image"], images / 255 - mean, atol=1e-6)
+
+
+def test_what_derives_the_input_gets_float32_whatever_was_drawn():
+    def halved(values):
+        return (values[:, :, ::2] + values[:, :, 1::2]) / 2
+
+    fields = {"high": Field("image"), "image": Field("image")}
+    canvas = Canvas(fields=fields, frame=Frame(size=(8, 4)), size=(8, 8), derive=("high", halved))
+    plan = Augmenter({"a": ops.Rotate(p=0.5)}, canvas).plan(
+        {"high": np.full((20, 8, 8, 3), 200, np.uint8)}, Draws(np.arange(20, dtype=np.uint64))
+    )
+    np.testing.assert_allclose(plan.render(0, 20)["image"], 200, atol=1e-3)
+
+
 def test_a_matrix_without_an_inverse_is_refused():
     with pytest.raises(datamods.ConfigError, match=r"geometric ops \(a\) drew a matrix that has no inverse"):
         run({"image": pixels(0, 1, 4, 4)}, [Fixed(entries=(1, 1, 1, 1))], (4, 4))

@@ -137,7 +137,10 @@ def test_a_users_pixel_op_gets_one_frame_at_a_time_and_only_of_the_examples_that
     np.testing.assert_allclose(255 * batch, levels // step * step, atol=1e-3)
 
 
-@pytest.mark.parametrize("change", [lambda values: values[1:], lambda values: values / 255, lambda _: None])
+@pytest.mark.parametrize(
+    "change",
+    [lambda values: values[1:], lambda values: values / 255, lambda values: values + np.uint16(99), lambda _: None],
+)
 def test_a_pixel_op_that_returns_something_else_is_named(change):
     class Wrong(Posterise):
         def apply(self, values, drawn, frame):

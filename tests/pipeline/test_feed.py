@@ -18,7 +18,7 @@ import datamods
 from datamods.augment import Canvas, Field, Frame, picture_ops
 from datamods.augment.augmenter import Augmenter
 from datamods.pipeline.datasets import as_dataset
-from datamods.pipeline.feed import Feed, ReplicaSlice
+from datamods.pipeline.feed import Feed, Planned, ReplicaSlice
 from datamods.views import Views
 from tests.support import ROOT, SMALL, joined, photos, pixels, rooms, save, small, take
 
@@ -34,6 +34,34 @@ def test_a_subclass_reads_what_works_as_arrays_and_finishes_single_batches():
 
     for batch in take(Centred(path=rooms(), batch_size=2, value_range=(0, 255)).train_dataset(), 3):
         assert 7 not in batch["image"] and batch["mean"] == pytest.approx(batch["image"].mean(), rel=1e-4)
+
+
+def test_a_read_that_copies_is_asked_for_few_examples_at_a_time():
+    counts = []
+
+    class Copying(datamods.ObjectsRoom):
+        def read(self, split, picks):
+            counts.append(len(picks.index))
+            examples = super().read(split, picks)
+            return examples | {"image": np.asarray(examples["image"]).repeat(8, axis=1).repeat(8, axis=2)}
+
+    next(Copying(path=rooms(), batch_size=2).train_batches())
+    assert max(counts) * 512 * 512 * 3 <= 2**25
+
+
+def test_arithmetic_in_finish_stays_float32_and_fields_that_a_batch_cannot_hold_are_named():
+    def first(more):
+        class Own(datamods.ObjectsRoom):
+            def finish(self, batch):
+                return batch | {"more": more(batch)}
+
+        return next(Own(path=rooms(), batch_size=2).train_batches())["more"]
+
+    assert first(lambda batch: batch["image"] - [0.4, 0.5, 0.6]).dtype == np.float32
+    assert first(lambda batch: tf.cast(batch["image"], tf.float64)).dtype == np.float64
+    for more in (lambda batch: np.flatnonzero(batch["image"] > 0.9), lambda batch: {"index": batch["index"]}):
+        with pytest.raises(datamods.ConfigError, match="`finish` gives .*'more'"):
+            first(more)
 
 
 def test_a_cache_past_four_gigabytes_is_read_in_place_to_its_last_byte():
@@ -64,7 +92,7 @@ def test_batches_that_share_a_plan_or_a_chunk_come_one_by_one_and_in_order(
     size, start, count, replicas, width, finishes
 ):
     def plan(positions):
-        return lambda first, stop: {"at": positions[first:stop], "ballast": np.empty((stop - first, width))}
+        return Planned(lambda first, stop: {"at": positions[first:stop], "ballast": np.empty((stop - first, width))}, 0)
 
     finish = (lambda batch: batch | {"at": batch["at"][::-1]}) if finishes else None
     ours = ReplicaSlice(replicas, replicas, 2 * replicas)

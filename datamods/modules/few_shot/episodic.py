@@ -12,11 +12,12 @@ from datamods.draws import Draws, mix, root_key
 from datamods.errors import ConfigError
 from datamods.modules.few_shot.classes import ClassData
 from datamods.pipeline.episodes import Classes, Sampler, draw_episodes
-from datamods.pipeline.feed import Batch, Render
+from datamods.pipeline.feed import Batch, Planned
 from datamods.pipeline.labels import class_caption
 from datamods.pipeline.module import Picks
 from datamods.pipeline.splits import Split
 from datamods.pipeline.table import Examples
+from datamods.views import copied_bytes
 
 _HALVES = ("support", "query")
 
@@ -98,11 +99,11 @@ class Episodic(ClassData):
     def read(self, split: Split, picks: Picks) -> Examples:
         return super().read(split, picks) | {"label": self.labels[split][picks.index]}
 
-    def plan(self, split: str, picks: Picks, augmented: bool) -> Render:
+    def plan(self, split: str, picks: Picks, augmented: bool) -> Planned:
         """Support and query are planned apart, so that an op for one costs the other nothing."""
         if not self.episode:
             return super().plan(split, picks, augmented)
-        plans, support = {}, self.episode.support_size
+        plans, copied, support = {}, 0, self.episode.support_size
         for half, places in zip(_HALVES, (slice(support), slice(support, None))):
             index = picks.index[:, places]
             rows = np.where(valid := index >= 0, index, index[:, :1])
@@ -112,6 +113,7 @@ class Episodic(ClassData):
             classes = np.where(valid.ravel(), examples["label"], -1)
             labels = {"index": index, "valid": valid, "class": classes, "label": picks.fields["label"][:, places]}
             examples |= {name: value.ravel() for name, value in labels.items()}
+            copied += copied_bytes(examples.values())
             plans[half] = augmenter.plan(examples, draws), index.shape[1]
 
         def render(start: int, stop: int) -> Batch:
@@ -121,7 +123,7 @@ class Episodic(ClassData):
                 batch |= {f"{half}_{name}": v.reshape(stop - start, size, *v.shape[1:]) for name, v in fields.items()}
             return self._blanked(batch)
 
-        return render
+        return Planned(render, copied)
 
     def _blanked(self, batch: Batch) -> Batch:
         for half in _HALVES if self.episode and self.episode.varies else ():

@@ -154,6 +154,7 @@ class SuperResolution(DataModule):
             size=(self.crop, self.crop) if training and not paired else None,
             input="low",
             derive=("high", lambda high: reduce_bicubic(high, self.scale, self.antialias)),
+            derive_dtype=None,
             reflect=self.border == "reflect",
         )
 
