@@ -22,8 +22,8 @@ import datamods
 from benchmarks.timing import table
 from benchmarks.workloads import SCRATCH, WORKLOADS, encoded, photo
 from datamods.commands.bench import batches_a_second
-from datamods.formats.meta_dataset import image_record, write_dataset
-from datamods.pipeline.cache import folder_size
+from datamods.modules.few_shot.meta_dataset import image_record, write_dataset
+from datamods.pipeline.cache.folder import folder_size
 
 
 def apart(function, *arguments):

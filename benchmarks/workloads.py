@@ -15,16 +15,16 @@ import tensorflow as tf
 from PIL import Image, ImageDraw
 
 import datamods
-from datamods.demo.pictures import backdrop
-from datamods.demo.scenes import demo_scenes
-from datamods.formats.clip_records import encode_clip
 from datamods.formats.example import serialize
-from datamods.formats.files import whole
-from datamods.formats.meta_dataset import image_record, write_dataset
-from datamods.formats.pose_records import encode_pose
-from datamods.formats.scenes import encode_scene, layout_of
-from datamods.formats.skeletons import load_skeleton
+from datamods.formats.files import atomic_write
 from datamods.formats.tfrecord import write_records
+from datamods.modules.clips.records import encode_clip
+from datamods.modules.few_shot.meta_dataset import image_record, write_dataset
+from datamods.modules.pose.records import encode_pose
+from datamods.modules.pose.skeletons import load_skeleton
+from datamods.modules.scenes.demo import demo_scenes
+from datamods.modules.scenes.records import encode_scene, layout_of
+from datamods.pictures import backdrop
 
 SCRATCH = Path(os.environ.get("DATAMODS_BENCH", Path(tempfile.gettempdir(), "datamods-bench")))
 MEAN = SCRATCH / "crop_mean.npy"
@@ -148,7 +148,7 @@ class Workload:
     def path(self):
         path = self.own_path or SCRATCH / f"{self.data}-{self.count}"
         if not path.exists():
-            with whole(path) as partial:
+            with atomic_write(path) as partial:
                 self.write(partial, self.count, np.random.default_rng(0))
         return path / self.inner
 

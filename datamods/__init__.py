@@ -11,42 +11,42 @@ if TYPE_CHECKING:
     from datamods.commands.search_path import register_configs as register_configs
     from datamods.formats.images import open_image as open_image
     from datamods.formats.images import read_image as read_image
-    from datamods.formats.in_graph import decode_embedding_record as decode_embedding_record
-    from datamods.formats.in_graph import decode_image_record as decode_image_record
-    from datamods.formats.in_graph import read_scenes as read_scenes
-    from datamods.formats.scenes import write_scenes as write_scenes
-    from datamods.formats.skeletons import Skeleton as Skeleton
     from datamods.modules.clips.module import Clips as Clips
     from datamods.modules.few_shot.embeddings import Embeddings as Embeddings
+    from datamods.modules.few_shot.episodes import Episode as Episode
     from datamods.modules.few_shot.images import FewShot as FewShot
     from datamods.modules.pose.module import Pose as Pose
+    from datamods.modules.pose.skeletons import Skeleton as Skeleton
     from datamods.modules.scenes.module import Cater as Cater
     from datamods.modules.scenes.module import Clevr as Clevr
     from datamods.modules.scenes.module import MultiDSprites as MultiDSprites
     from datamods.modules.scenes.module import ObjectsRoom as ObjectsRoom
     from datamods.modules.scenes.module import Tetrominoes as Tetrominoes
+    from datamods.modules.scenes.records import write_scenes as write_scenes
     from datamods.modules.sr.module import SuperResolution as SuperResolution
-    from datamods.pipeline.cache import Cache as Cache
-    from datamods.pipeline.episodes import Episode as Episode
+    from datamods.pipeline.cache.folder import Cache as Cache
     from datamods.pipeline.module import DataModule as DataModule
     from datamods.pipeline.source import Source as Source
+    from datamods.tf_data.records import decode_embedding_record as decode_embedding_record
+    from datamods.tf_data.records import decode_image_record as decode_image_record
+    from datamods.tf_data.records import read_scenes as read_scenes
 
 _EXPORTS = {
     "augment.standalone": "augment_image",
     "commands.config": "load",
     "commands.search_path": "register_configs",
     "formats.images": "open_image read_image",
-    "formats.in_graph": "decode_embedding_record decode_image_record read_scenes",
-    "formats.scenes": "write_scenes",
-    "formats.skeletons": "Skeleton",
+    "tf_data.records": "decode_embedding_record decode_image_record read_scenes",
+    "modules.scenes.records": "write_scenes",
+    "modules.pose.skeletons": "Skeleton",
     "modules.clips.module": "Clips",
     "modules.few_shot.embeddings": "Embeddings",
     "modules.few_shot.images": "FewShot",
     "modules.scenes.module": "Cater Clevr MultiDSprites ObjectsRoom Tetrominoes",
     "modules.pose.module": "Pose",
     "modules.sr.module": "SuperResolution",
-    "pipeline.cache": "Cache",
-    "pipeline.episodes": "Episode",
+    "pipeline.cache.folder": "Cache",
+    "modules.few_shot.episodes": "Episode",
     "pipeline.module": "DataModule",
     "pipeline.source": "Source",
 }

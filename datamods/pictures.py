@@ -22,6 +22,12 @@ def to_pixels(values: np.ndarray, bounds: tuple[float, float]) -> np.ndarray:
     return np.rint(scaled).clip(0, 255).astype(np.uint8).repeat(3 // values.shape[-1], axis=-1)
 
 
+def backdrop(rng: np.random.Generator, width: int, height: int, low: int = 0, high: int = 256) -> Image.Image:
+    """Returns smooth patches of random colour, for made-up data."""
+    patches = Image.fromarray(rng.integers(low, high, (4, 4, 3), np.uint8))
+    return patches.resize((width, height), Image.Resampling.BICUBIC)
+
+
 def coloured(labels: np.ndarray) -> np.ndarray:
     return PALETTE[labels % len(PALETTE)]
 

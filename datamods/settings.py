@@ -1,16 +1,36 @@
 """The base of every class that YAML can name: frozen, keyword-only, and checked when built."""
 
+import dataclasses
 import os
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import pydantic
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator
 
 from datamods.errors import ConfigError, suggest
 
 
 class SettingError(ConfigError):
     """A bad value. The message starts with the setting's name, so that a caller can prefix its place."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Mark:
+    """Tells shared code what a setting is for, as in `Annotated[int, Mark("divides")]`. The roles are:
+
+    hint: It bears on listing, as the attribute `detail` of `Hints`.
+    divides: It decides the splits, so it cannot change when a run is scored on its own.
+    of_the_files: It describes the files of `path`, and is unset when a run is scored on others.
+    restated: A run that had it for some files, as `detail` says, must be told it again for others. `unset` is the
+        value that says in so many words that there is none.
+    """
+
+    role: Literal["hint", "divides", "of_the_files", "restated"]
+    detail: str = ""
+    unset: str | None = None
+
+
+DIVIDES, OF_THE_FILES = Mark("divides"), Mark("of_the_files")
 
 
 class Settings(pydantic.BaseModel):
@@ -43,6 +63,13 @@ class Settings(pydantic.BaseModel):
         """Returns the attribute that holds each setting: one of the same name, unless the setting has an alias."""
         return {field.alias or name: name for name, field in cls.model_fields.items()}
 
+    @classmethod
+    def marked(cls, role: str) -> dict[str, Mark]:
+        """Returns the settings that this class or a base gives a role."""
+        fields = (item for base in cls.__mro__ if issubclass(base, Settings) for item in base.model_fields.items())
+        marks = ((field.alias or name, mark) for name, field in fields for mark in field.metadata)
+        return {key: mark for key, mark in marks if isinstance(mark, Mark) and mark.role == role}
+
     def replace(self, **changes: Any) -> Any:
         """Returns a new object with some settings changed and nothing computed yet."""
         return type(self)(**{key: getattr(self, name) for key, name in self.attributes().items()} | changes)
@@ -62,17 +89,18 @@ def _wide(pair: tuple[float, float]) -> tuple[float, float]:
 
 _doubled = BeforeValidator(lambda value: (value, value) if isinstance(value, int | float) else value)
 
-Share = Annotated[float, Field(ge=0, le=1)]
-Positive = Annotated[float, Field(gt=0)]
-NonNegative = Annotated[float, Field(ge=0)]
-Count = Annotated[int, Field(ge=1)]
-Whole = Annotated[int, Field(ge=0)]
-Side = Annotated[int, Field(ge=1, le=8192)]
+Share = Annotated[float, pydantic.Field(ge=0, le=1)]
+Fraction = Annotated[float, pydantic.Field(ge=0, lt=1)]
+Positive = Annotated[float, pydantic.Field(gt=0)]
+NonNegative = Annotated[float, pydantic.Field(ge=0)]
+Count = Annotated[int, pydantic.Field(ge=1)]
+Whole = Annotated[int, pydantic.Field(ge=0)]
+Side = Annotated[int, pydantic.Field(ge=1, le=8192)]
 Size = Annotated[tuple[Side, Side], _doubled]
 Interval = Annotated[tuple[NonNegative, NonNegative], _doubled, AfterValidator(_ordered)]
 PositiveInterval = Annotated[tuple[Positive, Positive], _doubled, AfterValidator(_ordered)]
 ShareInterval = Annotated[tuple[Share, Share], _doubled, AfterValidator(_ordered)]
 ValueRange = Annotated[tuple[float, float], AfterValidator(_wide)]
 Location = Annotated[
-    str, Field(min_length=1), BeforeValidator(lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v)
+    str, pydantic.Field(min_length=1), BeforeValidator(lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v)
 ]

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 import tensorflow as tf
 
+from datamods.augment import Canvas, GeometricOp, affine
+from datamods.draws import Draws
 from datamods.pipeline.feed import Batch
 from datamods.pipeline.module import DataModule
 
@@ -41,7 +43,7 @@ def _check_training(module: DataModule) -> None:
     for name, value in batches[0].items():
         joined = np.concatenate([part[name] for part in slices])
         _require(np.allclose(joined, value, atol=1e-5 * np.abs(value).max()), "the workers' slices make up the batch")
-    if not any(table.source.streamed for table in module.tables):
+    if not any(table.source.streamed for table in module.data.tables):
         uncached = module.replace(cache=module.cache.replace(enabled=False))
         _require(_same(batches, _take(uncached.train_dataset(), 3)), "batches are the same without the cache")
     example = {name: value[0] for name, value in batches[0].items()}
@@ -52,10 +54,43 @@ def _check_training(module: DataModule) -> None:
     )
 
 
+class _HalfTurn(GeometricOp):
+    """It is exact, fits any frame, and is no mirror, so it swaps no joints."""
+
+    moves = frozenset({"x", "y"})
+
+    def matrix(self, draws: Draws, size: tuple[int, int]) -> np.ndarray:
+        return affine(xx=-1, yy=-1)
+
+
+def _follows(name: str, before: Batch, after: Batch, canvas: Canvas, size: tuple[int, int]) -> bool:
+    """A field counts as a picture, whatever `finish` calls it, if two of its axes have the frame's proportions."""
+    field, still, turned = canvas.fields.get(name), before[name], after[name]
+    if field and field.kind == "points" and still.shape[-1] == 2:
+        seen = before.get(field.visible, np.ones(still.shape[:-1], bool))
+        return np.allclose((still + turned)[seen], size[::-1], atol=1e-3) or np.allclose((still + turned)[seen], 1)
+    sides = itertools.pairwise(still.shape[1:])
+    axes = [axis for axis, (h, w) in enumerate(sides, 1) if min(h, w) > 4 and h * size[1] == w * size[0]]
+    if not axes or still.dtype.kind in "OSU" or (field and (field.kind == "fact" or not field.moves)):
+        return True
+    still, turned = still.astype(float), turned.astype(float)
+    gaps = [np.abs(np.flip(still, (axis, axis + 1)) - turned).mean() for axis in axes]
+    return min(gaps) <= 0.5 * np.abs(still - turned).mean() + 1e-6 * np.abs(still).max()
+
+
+def _check_labels(module: DataModule) -> None:
+    canvas = module.canvas(training=True)
+    if size := canvas.size or canvas.frame.size:
+        ops: list[dict[str, GeometricOp]] = [{}, {"half_turn": _HalfTurn()}]
+        before, after = (module.replace(augment=own).sample(np.arange(module.global_batch)) for own in ops)
+        for name in before.keys() & after.keys():
+            _require(_follows(name, before, after, canvas, size), f"'{name}' follows the picture when it is turned")
+
+
 def _check_evaluation(module: DataModule, split: str) -> None:
     batches = list(module.eval_dataset(split).as_numpy_iterator())
     valid = np.concatenate([batch["valid"] for batch in batches])
-    _require(valid.sum() == module.count(split), "evaluation counts every example")
+    _require(valid.sum() == module.batcher.sampler.count(split), "evaluation counts every example")
     other = module.replace(seed=module.seed + 1, augment=None)
     _require(
         _same(batches[:2], _take(other.eval_dataset(split), 2)), "evaluation depends on neither seed nor augmentation"
@@ -78,5 +113,6 @@ def check_datamodule(module: DataModule) -> None:
     """
     _require(not any(_overlaps(module.prepare())), "splits share no example")
     _check_training(module)
+    _check_labels(module)
     for split in module.splits.keys() - {"train"} or {"train"}:
         _check_evaluation(module, split)

@@ -57,3 +57,9 @@ def cli(capsys, monkeypatch):
         return Outcome(out, err)
 
     return run
+
+
+@pytest.fixture(params=["made up", "real"])
+def real(request):
+    """Runs a test on made-up files, and then on the real samples, whose folder it gives."""
+    return request.getfixturevalue("shared") if request.param == "real" else None

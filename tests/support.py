@@ -226,3 +226,13 @@ def small(name, *where):
     """Writes the files and returns the overrides that read them."""
     write, overrides = SMALL[name]
     return [f"data.path={write(*where)}", *overrides]
+
+
+def tetrominoes(path="tetrominoes.tfrecords"):
+    """Writes ten scenes. Returns the path, and the scenes."""
+    rng, scenes = np.random.default_rng(0), []
+    for seed in range(10):
+        mask = (rng.integers(0, 4, (35, 35)) == np.arange(4)[:, None, None])[..., None] * np.uint8(255)
+        factors = {name: rng.integers(0, 19, 4).astype(np.float32) for name in ("x", "y", "shape", "visibility")}
+        scenes.append({"image": pixels(seed, 35, 35), "mask": mask, "color": rng.random((4, 3), np.float32), **factors})
+    return write_records(path, (example(**scene) for scene in scenes), "GZIP"), scenes

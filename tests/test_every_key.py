@@ -15,9 +15,9 @@ from datamods.commands.config import build, compose
 from datamods.commands.job import build_model, build_task
 from datamods.commands.overrides import flatten, key_of
 from datamods.conf_dir import CONF
-from datamods.demo.scenes import demo_scenes
-from datamods.formats.meta_dataset import write_dataset
-from datamods.formats.scenes import layout_of
+from datamods.modules.few_shot.meta_dataset import write_dataset
+from datamods.modules.scenes.demo import demo_scenes
+from datamods.modules.scenes.records import layout_of
 from tests.listing.support import make, write
 from tests.support import (
     PROBE,
@@ -176,15 +176,18 @@ def digest(*values):
 def batches(overrides):
     """Digests the splits and the first batches."""
     module = build(compose(overrides)["data"], "data").prepare()
-    seen = [{name: [split.index, module.count(name)] for name, split in module.splits.items()}, list(module.splits)]
+    seen = [
+        {name: [split.index, module.batcher.sampler.count(name)] for name, split in module.splits.items()},
+        list(module.splits),
+    ]
     for name in module.splits:
         training = name == "train"
         picks = (
-            module.train_picks(np.arange(2 * module.global_batch))
+            module.batcher.sampler.training(np.arange(2 * module.global_batch))
             if training
-            else module.eval_picks(name, np.arange(1))
+            else module.batcher.sampler.evaluation(name, np.arange(1))
         )
-        seen.append(module.finish(module.plan(name, picks, training).render(0, len(picks.index))))
+        seen.append(module.finish(module.batcher.plan(name, picks, training).render(0, len(picks.index))))
     return digest(seen)
 
 

@@ -1,5 +1,6 @@
 # python train.py data=multi_dsprites data.path=multi_dsprites_colored_on_colored.tfrecords
 # Generated from the defaults of datamods.MultiDSprites.
+defaults: [/ops/pictures@augment, _self_]  # every op, with its parameters
 _target_: datamods.MultiDSprites
 path: null                  # a file, a folder, a glob or a URL; null uses demo data
 val_path: null              # separate validation data
@@ -32,74 +33,5 @@ cache:                      # decoded examples on disk; batches are the same wit
   dir: null                 # null: $DATAMODS_CACHE, else the platform's user cache folder
   enabled: true             # false decodes from the files at every step; compressed records need the cache
   budget: null              # most that all caches in dir may take together, such as 200GB; null: half of the free disk
-augment:                    # training only; null turns all off. Geometry, colour, pixel ops, mixing; top to bottom
+augment: {}                 # training only; null turns all off. Geometry, colour, pixel ops, mixing; top to bottom
                             # within each
-  crop:                     # Crops or pads each edge by an offset of its own, and fits the result to the frame.
-    _target_: datamods.augment.CropOrPad
-    p: 0.0                  # chance of applying it to an example; 0 turns it off
-    fraction: 0.1           # largest offset of an edge, as a share of the width or height
-  resized_crop:             # Enlarges a random part of the frame to fill it.
-    _target_: datamods.augment.ResizedCrop
-    p: 0.0                  # chance of applying it to an example; 0 turns it off
-    area: [0.5, 1.0]        # range of the part's share of the area
-    ratio: [0.75, 1.33]     # range of its width to height, relative to the frame's
-  rotate:                   # Turns about the centre.
-    _target_: datamods.augment.Rotate
-    p: 0.0                  # chance of applying it to an example; 0 turns it off
-    degrees: 15.0           # largest angle, either way
-  rot90:                    # Turns by 1, 2 or 3 quarter turns, so p=0.75 makes all four ways up equally likely.
-    _target_: datamods.augment.Rot90
-    p: 0.0                  # chance of applying it to an example; 0 turns it off
-  flip:                     # Mirrors left to right. Left and right joints swap.
-    _target_: datamods.augment.Flip
-    p: 0.0                  # chance of applying it to an example; 0 turns it off
-  flip_vertical:            # Mirrors top to bottom. Left and right joints swap.
-    _target_: datamods.augment.FlipVertical
-    p: 0.0                  # chance of applying it to an example; 0 turns it off
-  zoom:                     # Scales about the centre.
-    _target_: datamods.augment.Zoom
-    p: 0.0                  # chance of applying it to an example; 0 turns it off
-    scale: [0.8, 1.25]      # range of the factor: below 1 zooms out, above 1 zooms in
-  shift:                    # Moves by whole pixels.
-    _target_: datamods.augment.Shift
-    p: 0.0                  # chance of applying it to an example; 0 turns it off
-    fraction: 0.1           # farthest move, as a share of the width and of the height
-  jitter:                   # Pads each side with the border (a reflection, except for pose) and crops back at random.
-    _target_: datamods.augment.Jitter
-    p: 0.0                  # chance of applying it to an example; 0 turns it off
-    pixels: 4               # padding on each side
-  brightness:               # Adds one amount to every channel.
-    _target_: datamods.augment.Brightness
-    p: 0.0                  # chance of applying it to an example; 0 turns it off
-    delta: 0.2              # largest change either way, as a share of the value range
-  contrast:                 # Scales the distance from mid-grey.
-    _target_: datamods.augment.Contrast
-    p: 0.0                  # chance of applying it to an example; 0 turns it off
-    factor: [0.8, 1.2]      # range of the factor; 1 changes nothing
-  hue:                      # Turns colours about the grey axis of YIQ.
-    _target_: datamods.augment.Hue
-    p: 0.0                  # chance of applying it to an example; 0 turns it off
-    delta: 0.05             # largest turn either way, as a share of the colour wheel
-  saturation:               # Scales the distance from each pixel's luma.
-    _target_: datamods.augment.Saturation
-    p: 0.0                  # chance of applying it to an example; 0 turns it off
-    factor: [0.7, 1.3]      # range of the factor; 0 is grey and 1 changes nothing
-  blur:                     # Blurs with a Gaussian; for super-resolution, before the reduction.
-    _target_: datamods.augment.Blur
-    p: 0.0                  # chance of applying it to an example; 0 turns it off
-    sigma: [0.2, 2.0]       # range of its standard deviation, in pixels
-  noise:                    # Adds Gaussian noise.
-    _target_: datamods.augment.Noise
-    p: 0.0                  # chance of applying it to an example; 0 turns it off
-    std: 0.05               # standard deviation, in the units of the model's input
-    clip: true              # keep pixels within their range
-  jpeg:                     # Encodes as a baseline JPEG with 4:2:0 chroma, and decodes it.
-    _target_: datamods.augment.Jpeg
-    p: 0.0                  # chance of applying it to an example; 0 turns it off
-    quality: [30.0, 95.0]   # range of libjpeg's quality
-  erase:                    # Covers a random rectangle. Labels under it stay, as for a hidden object.
-    _target_: datamods.augment.Erase
-    p: 0.0                  # chance of applying it to an example; 0 turns it off
-    area: [0.02, 0.2]       # range of its share of the area
-    ratio: [0.3, 3.3]       # range of its width to height
-    value: 0.5              # its grey level, from 0 for black to 1 for white

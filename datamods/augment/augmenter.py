@@ -14,6 +14,7 @@ from datamods.augment.plan import Mixing, Plan
 from datamods.augment.render import Drawn, Images, Labels, Vectors
 from datamods.draws import Draws
 from datamods.errors import ConfigError, DataError
+from datamods.views import copied_bytes
 
 AnyOp = TypeVar("AnyOp", bound=Op)
 
@@ -76,6 +77,7 @@ class Augmenter:
 
         `examples` may give `corner` [B, 2]: where (x, y) in each stored picture the frame starts, in whole pixels.
         """
+        self.canvas.check(examples, bool(self.moves))
         canvas, fields = self.canvas, {name: value for name, value in examples.items() if name not in self.spoiled}
         drawn = [
             Drawn(name, op, np.asarray(op.draw(own, canvas.frame)), chosen)
@@ -86,7 +88,7 @@ class Augmenter:
             pending.append(Vectors(canvas, fields.pop(canvas.input), drawn))
         if self.size or self.pictures:
             pending += self._plan_pictures(fields, draws, drawn)
-        return Plan(canvas, fields, pending)
+        return Plan(canvas, fields, pending, copied_bytes(examples.values()))
 
     def _plan_pictures(self, fields: Batch, draws: Draws | None, drawn: list[Drawn]) -> list[Images | Labels]:
         """Takes the pictures out of `fields`, and moves the points and boxes there."""
@@ -133,17 +135,19 @@ class Augmenter:
     def _move_marks(self, batch: Batch, matrix: np.ndarray) -> None:
         assert self.size
         for name, field in self.marks.items():
+            if name not in batch:
+                continue
             if field.kind == "box":
                 batch[name] = move_boxes(batch[name], matrix).astype(np.float32)
                 continue
-            known = batch["visible"]
+            known = batch.get(field.visible, np.isfinite(batch[name]).all(axis=-1)).astype(bool)
             points = np.where(known[..., None], move_points(batch[name], matrix), 0).astype(np.float32)
             visible = known & ((points >= 0) & (points <= self.size[::-1])).all(axis=-1)
             if field.mirror:
                 mirrored = is_mirror(matrix)
                 for values in (points, visible):
                     values[mirrored] = values[mirrored][:, field.mirror]
-            batch[name], batch["visible"] = points, visible
+            batch[name], batch[field.visible] = points, visible
 
     def _colours(self, draws: Draws | None, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Returns [B, 1 or T, 3, 4] for pixels in 0 to 255, and which examples they change."""
@@ -169,6 +173,7 @@ class Augmenter:
         rows = np.flatnonzero(weight * area)
         if len(rows):
             plan.mixing = Mixing(rows, plan_partners(rows), weight[rows].astype(np.float32), box[rows].astype(int))
+            plan.copied += plan.mixing.partners.copied
         share = (weight * area)[rows].astype(np.float32)
         for name in (name for name, field in self.canvas.fields.items() if field.kind == "label"):
             weights = one_hot(plan.fields[name], self.canvas.classes or 0)

@@ -1,7 +1,7 @@
 """Colour ops. Each gives a matrix; their product recolours the picture in one pass and is clipped once."""
 
 import numpy as np
-from pydantic import Field
+import pydantic
 
 from datamods.augment.ops import ColourOp, Frame
 from datamods.draws import Draws
@@ -49,7 +49,7 @@ class _ChromaOp(ColourOp):
 class Hue(_ChromaOp):
     """Turns colours about the grey axis of YIQ."""
 
-    delta: float = Field(default=0.05, ge=0, le=0.5)
+    delta: float = pydantic.Field(default=0.05, ge=0, le=0.5)
     """largest turn either way, as a share of the colour wheel"""
 
     def matrix(self, draws: Draws) -> np.ndarray:

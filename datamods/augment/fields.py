@@ -2,14 +2,17 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any, Literal
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from datamods.augment.ops import Frame
-from datamods.errors import ConfigError
+from datamods.errors import ConfigError, suggest
+from datamods.settings import SettingError
+from datamods.views import shapes_of
 
 Batch = dict[str, Any]
 Kind = Literal["image", "mask", "maps", "points", "box", "vector", "label", "fact"]
@@ -17,24 +20,26 @@ Kind = Literal["image", "mask", "maps", "points", "box", "vector", "label", "fac
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Field:
-    """How one field of an example behaves under augmentation. Fields that are not declared pass through.
+    """How one field of an example behaves under augmentation. Small fields need none, and then pass through.
 
     Attributes:
         kind: One of
             `image`: uint8 [(T,) H, W, C], interpolated and recoloured; comes out as float32 in `value_range`.
             `mask`: whole numbers [(T,) H, W, 1], copied from the nearest pixel.
             `maps`: float32 [H, W, J], interpolated, with 0 as padding.
-            `points`: [J, 2] as (x, y); the bool field `visible` [J] is cleared for those that leave the frame.
+            `points`: [J, 2] as (x, y); with a bool field [J] that is cleared for those that leave the frame.
             `box`: [4] as (x0, y0, x1, y1); comes out as centre and size.
             `vector`: float32 of any shape, such as an embedding.
             `label`: a class, which mixing turns into a row of weights.
-            `fact`: anything else that is stored, left out when one of `spoiled_by` is on.
+            `fact`: anything that stays as it is stored, but is left out when one of `spoiled_by` is on.
         scale: Its pixels to one pixel of the frame.
         moves: False for a picture that shows the frame as it is before geometry.
         fill: A mask's value in padding.
         mirror: The order of the J joints or maps after a mirror.
         spoiled_by: What would make a fact untrue: "mirror" (any geometry), "warp" (geometry that may crop, pad
             or scale) or "colour".
+        visible: The name of the points' bool field. If it is not stored, every finite point starts out visible.
+        optional: Whether examples may lack it. Facts always may.
         value_range: What an image's 0 and 255 become.
         mean: Subtracted from an image after that: [C], or anything that broadcasts against it.
         bgr: Whether an image comes out with its channels reversed. `mean` is in that order too.
@@ -47,6 +52,8 @@ class Field:
     fill: int = 0
     mirror: tuple[int, ...] | None = None
     spoiled_by: Literal["mirror", "warp", "colour"] | None = None
+    visible: str = "visible"
+    optional: bool = False
     value_range: tuple[float, float] = (0.0, 255.0)
     mean: ArrayLike | None = None
     bgr: bool = False
@@ -104,6 +111,34 @@ class Canvas:
     classes: int | None = None
     targets: Callable[[Batch], Batch] | None = None
 
+    def __post_init__(self) -> None:
+        owners: dict[str, str] = {}
+        for name, field in self.fields.items():
+            if field.kind not in get_args(Kind):
+                raise ConfigError(f"'{field.kind}' is not a kind of field. {suggest(field.kind, get_args(Kind))}")
+            if field.kind == "points" and owners.setdefault(field.visible, name) != name:
+                raise ConfigError(
+                    f"The points '{owners[field.visible]}' and '{name}' would share '{field.visible}'. Give one its "
+                    f'own, as in Field("points", visible="{name}_visible").'
+                )
+
+    def check(self, examples: Batch, moves: bool) -> None:
+        """Refuses a field that is declared and not stored, and, if geometry `moves` them, the reverse for pictures."""
+        for name, field in self.fields.items():
+            made = field.kind in ("fact", "label") or (self.derive and name == self.input)
+            if name not in examples and not (field.optional or made):
+                raise ConfigError(f"The canvas has a field '{name}', but examples do not. {suggest(name, examples)}")
+        origin = self.input if self.input in examples or not self.derive else self.derive[0]
+        if origin not in self.fields:
+            raise ConfigError(f"The canvas has no field '{origin}', which is its input. {suggest(origin, self.fields)}")
+        sides = shapes_of(examples[origin][:1])[0, -3:-1].tolist() if moves else None
+        for name in examples.keys() - self.fields.keys() if sides else ():
+            if tuple(sides or ()) in itertools.pairwise(np.shape(examples[name][0])):
+                raise ConfigError(
+                    f"'{name}' has the height and width of '{origin}', but would not move with it. Give it a Field in "
+                    'the canvas: "mask", "maps" or "image", or "fact" if it is to stay as it is.'
+                )
+
 
 def move_points(points: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """Maps [B, N, 2] by [B, 3, 3]."""
@@ -119,3 +154,11 @@ def move_boxes(boxes: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 
 def is_mirror(matrix: np.ndarray) -> np.ndarray:
     return matrix[:, 0, 0] * matrix[:, 1, 1] < matrix[:, 0, 1] * matrix[:, 1, 0]
+
+
+def mirror_order(count: int, pairs: Sequence[tuple[int, int]]) -> tuple[int, ...]:
+    """Returns the order of `count` points after each pair of them has swapped."""
+    partners = dict(pairs) | {right: left for left, right in pairs}
+    if len(partners) < 2 * len(pairs) or not all(0 <= point < count for point in partners):
+        raise SettingError(f"flip_pairs should count the {count} joints from 0, and pair each once.")
+    return tuple(partners.get(point, point) for point in range(count))

@@ -3,8 +3,9 @@
 from typing import Annotated
 
 import numpy as np
+import pydantic
 from numpy.typing import ArrayLike
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator
 
 from datamods.augment.ops import GeometricOp
 from datamods.draws import Draws
@@ -79,7 +80,7 @@ class Rot90(GeometricOp):
 class Rotate(GeometricOp):
     """Turns about the centre."""
 
-    degrees: float = Field(default=15.0, ge=0, le=180)
+    degrees: float = pydantic.Field(default=15.0, ge=0, le=180)
     """largest angle, either way"""
 
     def matrix(self, draws: Draws, size: tuple[int, int]) -> np.ndarray:
@@ -114,7 +115,7 @@ class Jitter(GeometricOp):
     """Pads each side with the border (a reflection, except for pose) and crops back at random."""
 
     moves = frozenset({"shift"})
-    pixels: Whole = Field(default=4, le=8192)
+    pixels: Whole = pydantic.Field(default=4, le=8192)
     """padding on each side"""
 
     def matrix(self, draws: Draws, size: tuple[int, int]) -> np.ndarray:
@@ -125,7 +126,7 @@ class Jitter(GeometricOp):
 class CropOrPad(GeometricOp):
     """Crops or pads each edge by an offset of its own, and fits the result to the frame."""
 
-    fraction: float = Field(default=0.1, ge=0, lt=0.5)
+    fraction: float = pydantic.Field(default=0.1, ge=0, lt=0.5)
     """largest offset of an edge, as a share of the width or height"""
 
     def matrix(self, draws: Draws, size: tuple[int, int]) -> np.ndarray:

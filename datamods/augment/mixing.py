@@ -1,7 +1,7 @@
 """Mixup and cutmix. The partner is drawn from the whole training split, so batches and replicas do not affect it."""
 
 import numpy as np
-from pydantic import Field
+import pydantic
 
 from datamods.augment.ops import Frame, MixingOp
 from datamods.draws import Draws
@@ -10,7 +10,7 @@ from datamods.draws import Draws
 class Mixup(MixingOp):
     """Blends with another example; the label becomes a row of class weights."""
 
-    alpha: float = Field(default=0.2, gt=0, le=100)
+    alpha: float = pydantic.Field(default=0.2, gt=0, le=100)
     """the partner's weight is drawn from Beta(alpha, alpha)"""
 
     def objection(self, frame: Frame) -> str | None:
@@ -24,7 +24,7 @@ class Mixup(MixingOp):
 class Cutmix(MixingOp):
     """Pastes in a rectangle of another example; the label is weighted by area."""
 
-    alpha: float = Field(default=1.0, gt=0, le=100)
+    alpha: float = pydantic.Field(default=1.0, gt=0, le=100)
     """the rectangle's share of the area, before the frame clips it, is drawn from Beta(alpha, alpha)"""
 
     def draw(self, draws: Draws, frame: Frame) -> tuple[np.ndarray, np.ndarray]:

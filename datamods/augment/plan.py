@@ -26,11 +26,13 @@ class Plan:
     Attributes:
         fields: Those that are final already.
         pending: What makes the others.
+        copied: The bytes that the examples take outside the cache.
     """
 
     canvas: Canvas
     fields: Batch
     pending: list[Images | Labels | Vectors]
+    copied: int
     mixing: Mixing | None = None
 
     def render(self, start: int, stop: int) -> Batch:

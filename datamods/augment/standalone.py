@@ -7,11 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from datamods.augment.augmenter import Augmenter
-from datamods.augment.fields import Canvas, Field
+from datamods.augment.fields import Canvas, Field, mirror_order
 from datamods.augment.ops import Frame, Op
 from datamods.draws import Draws, root_key
 from datamods.errors import DataError
-from datamods.formats.skeletons import Skeleton
 
 
 def augment_image(
@@ -49,11 +48,7 @@ def augment_image(
     fields = {"image": Field("image", value_range=(0, 1))}
     if points is not None:
         examples["keypoints"] = np.asarray(points, float).reshape(1, -1, 2)
-        examples["visible"] = np.isfinite(examples["keypoints"]).all(axis=-1)
-        names = [str(number) for number in range(examples["visible"].size)]
-        fields["keypoints"] = Field(
-            "points", mirror=Skeleton(names=names, flip_pairs=list(flip_pairs)).mirror if names else None
-        )
+        fields["keypoints"] = Field("points", mirror=mirror_order(examples["keypoints"].shape[1], flip_pairs))
     if box is not None:
         examples["box"], fields["box"] = np.asarray(box, float).reshape(1, 4), Field("box")
     frame = Frame(size=(pixels.shape[0], pixels.shape[1]), channels=pixels.shape[2], value_range=(0, 1))

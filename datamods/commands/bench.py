@@ -31,7 +31,7 @@ def batches_a_second(batches: Iterable[Any], seconds: float) -> float:
 def _decoded_a_second(module: DataModule, seconds: float) -> float:
     """Times the work that fills the cache, without touching the cache."""
     count, start = 0, time.perf_counter()
-    for table in module.tables:
+    for table in module.data.tables:
         for outcomes, _ in decode_all(table.source, table.index.tolist()):
             count += len(outcomes)
             if time.perf_counter() - start > seconds:
@@ -46,9 +46,10 @@ def run(flags: argparse.Namespace) -> None:
     log.info("%-36s%12s examples/s", "cold: decoding the files", f"{_decoded_a_second(module, flags.seconds):,.0f}")
     unit = "episodes" if module.episodic else "examples"
     size = module.global_batch
-    many = size * (max(256 // size, 1) if all(table.cached for table in module.tables) else 1)
+    many = size * (max(256 // size, 1) if all(table.cached for table in module.data.tables) else 1)
     plans = (
-        module.plan("train", module.train_picks(start + np.arange(many)), True) for start in itertools.count(0, many)
+        module.batcher.plan("train", module.batcher.sampler.training(start + np.arange(many)), True)
+        for start in itertools.count(0, many)
     )
     render = next(plans).render
     stages = {

@@ -12,9 +12,9 @@ import filelock
 
 from datamods.commands.console import print_table
 from datamods.errors import ConfigError, suggest
-from datamods.pipeline.cache import FORMAT, Cache, folder_size, readable_size
+from datamods.pipeline.cache.folder import FORMAT, Cache, folder_size, readable_size
+from datamods.pipeline.cache.store import FILES, STATE, read_state
 from datamods.pipeline.fingerprint import stamp
-from datamods.pipeline.store import FILES, STATE, read_state
 
 log = logging.getLogger(__name__)
 

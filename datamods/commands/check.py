@@ -29,8 +29,7 @@ def _stored(split: Split, field: str) -> Iterator[tuple[int, Any]]:
         yield from zip(index.tolist(), split.table.read(index, [field])[field])
 
 
-def _balance(module: DataModule, name: str) -> str:
-    counts = module.class_counts(name)
+def _balance(counts: dict[str, int]) -> str:
     ordered = sorted(counts, key=counts.__getitem__)
     if len(counts) <= 12:
         return ", ".join(f"{count} of '{label}'" for label, count in counts.items())
@@ -58,8 +57,8 @@ def _survey(module: DataModule) -> list[str]:
                 repeats.append(f"{split.table.source.where(index)} ({name}) is identical to {where} ({other}).")
         stored = f"{min(shapes)}" if len(shapes) == 1 else f"{len(shapes)} shapes from {min(shapes)} to {max(shapes)}"
         log.info("%s: %d examples; '%s' is stored as %s", name, len(split), field, stored)
-        if counts := module.class_counts(name):
-            log.info("  %d classes: %s", len(counts), _balance(module, name))
+        if counts := module.data.labelling.counts(module.data.members[name]):
+            log.info("  %d classes: %s", len(counts), _balance(counts))
     batch = (
         module.sample(np.arange(module.global_batch)) if "train" in module.splits else next(module.eval_batches(name))
     )
@@ -79,19 +78,18 @@ def _merged(lines: list[str]) -> Iterator[str]:
 def run(flags: argparse.Namespace) -> None:
     strict: DataModule = build(flags.config["data"], "data")
     module, problems = strict.replace(skip_bad=True), []
-    for handler in logging.getLogger("datamods").handlers:  # Bad examples are listed once, at the end.
-        handler.addFilter(lambda record: not str(record.msg).startswith("Skipping"))
+    module.data.warns = False  # Bad examples are listed once, at the end.
     try:
         problems += _survey(module.prepare())
-        module.set_aside_unscorable(scored_splits(module))
-        if not any(table.skipped for table in module.tables):
+        module.data.set_aside_unscorable(scored_splits(module))
+        if not any(table.skipped for table in module.data.tables):
             start_logging(logging.ERROR)  # What training itself would refuse; all else has been said.
             strict.prepare()
     except DatamodsError as error:
         problems.append(str(error))
     finally:
         start_logging()
-    skipped = [error for table in module.tables for error in table.skipped]
+    skipped = [error for table in module.data.tables for error in table.skipped]
     advice = " Bad examples can be left out with data.skip_bad=true." * bool(skipped and not problems)
     problems = list(dict.fromkeys(skipped + problems))
     if problems:

@@ -24,7 +24,7 @@ from datamods.commands.names import refuse_unknown
 from datamods.commands.overrides import anchored, as_typed, flatten, key_of
 from datamods.commands.search_path import config_folders
 from datamods.errors import ConfigError, DatamodsError, suggest
-from datamods.settings import SettingError
+from datamods.settings import SettingError, Settings
 
 if TYPE_CHECKING:
     from datamods.pipeline.module import DataModule
@@ -111,7 +111,17 @@ def _given(overrides: Sequence[str]) -> dict[str, Any]:
     return given
 
 
-def plain(cfg: DictConfig, overrides: Sequence[str]) -> Config:
+def settings_class(node: Config) -> type[Settings]:
+    """Returns the class that a node names, or else the base of datamodules."""
+    from datamods.pipeline.module import DataModule
+
+    with contextlib.suppress(ImportError, ValueError, KeyError):  # `build` reports a bad target.
+        if issubclass(kind := hydra.utils.get_class(node["_target_"]), Settings):
+            return kind
+    return DataModule
+
+
+def resolved(cfg: DictConfig, overrides: Sequence[str]) -> Config:
     """Returns the config as plain containers, resolved and with absolute paths."""
     cfg = OmegaConf.masked_copy(cfg, [str(key) for key in cfg if key != "hydra"])
     config: Any = OmegaConf.to_container(cfg, resolve=True, throw_on_missing=True)
@@ -126,8 +136,10 @@ def plain(cfg: DictConfig, overrides: Sequence[str]) -> Config:
         config["model"] = {key: value for key, value in config["model"].items() if key in kept}
     if [key for key in given if key in LENGTHS and given[key] is not None][-1:] == ["trainer.steps"]:
         config["trainer"]["epochs"] = None
-    for key in (key for key in ("val_low_path", "test_low_path") if given.get(f"data.{key}", "") is None):
-        config["data"][key] = "bicubic" if config["data"].get(key.replace("_low", "")) else None  # In so many words.
+    for key, value in given.items():  # For an evaluation split, null would be taken for not having been asked.
+        found = re.fullmatch(r"data\.((val|test)_(\w+_path))", key) if value is None else None
+        if found and (mark := settings_class(config["data"]).marked("restated").get(found[3])):
+            config["data"][found[1]] = mark.unset if config["data"].get(f"{found[2]}_path") else None
     _switch_on(config["data"].get("augment") or {}, given)
     return {**config, "data": anchored(config["data"])}
 
@@ -135,7 +147,7 @@ def plain(cfg: DictConfig, overrides: Sequence[str]) -> Config:
 def compose(overrides: Sequence[str], config_dir: str | None = None, name: str = "config") -> Config:
     overrides = [as_typed(override) for override in overrides]
     with explained(name, overrides, config_dir):
-        return plain(_composed(name, overrides, config_dir), overrides)
+        return resolved(_composed(name, overrides, config_dir), overrides)
 
 
 def _escaped(node: Any) -> Any:

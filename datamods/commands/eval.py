@@ -8,16 +8,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from datamods.commands import format_1, runs
-from datamods.commands.config import SAVED, Config, build, compose, from_saved
+from datamods.commands.config import SAVED, Config, build, compose, from_saved, settings_class
 from datamods.commands.job import build_model, build_task, finite
-from datamods.commands.ledger import Ledger, identities
+from datamods.commands.ledger import Ledger, identities, named_classes
 from datamods.commands.names import check_names
 from datamods.commands.outputs import new_path
 from datamods.commands.overrides import key_of
+from datamods.commands.resuming import undivided
 from datamods.errors import ConfigError, DataError, DatamodsError, TrainingError
-from datamods.formats.files import absolute, is_url, whole
+from datamods.formats.files import absolute, atomic_write, is_url
 from datamods.pipeline.module import DataModule
 from datamods.pipeline.splits import Split
+from datamods.settings import Settings
 from datamods.training.checkpoints import Checkpoints
 from datamods.training.devices import set_precision
 from datamods.training.loop import describe
@@ -26,10 +28,7 @@ from datamods.training.steps import Scorer
 log = logging.getLogger(__name__)
 
 _EVALUATION = ("val", "test")
-_WITH_A_PATH = ("path", "low_path", "labels_path")  # Each also with val_ and test_ before it.
-_OF_THE_OLD_FILES = ("low_path", "labels_path", "limit", "weights", "head_boxes", "group", "records", "extra")
 _HINTS = ("splits", "columns")
-_DIVIDING = ("val_fraction", "group", "limit", "records", "splits", "max_objects")
 
 
 def _unset(data: Config, keys: Any) -> Config:
@@ -38,25 +37,34 @@ def _unset(data: Config, keys: Any) -> Config:
     }
 
 
+def _beside_a_path(kind: type[Settings]) -> list[str]:
+    """Returns the settings that go with `path`, and that `val_path` has its own of."""
+    return [key for key in kind.marked("of_the_files") if f"val_{key}" in kind.attributes()]
+
+
 def _config(flags: argparse.Namespace, record: dict[str, Any], hints: bool = True) -> Config:
     """The run's settings and what it learned of its data, such as class ids, under the user's overrides."""
     keys, config = set(map(key_of, flags.overrides)), record["config"] | {"precision": record["precision"]}
     data = old = config["data"] | record["fitted"]
+    kind = settings_class(data)
+    beside = _beside_a_path(kind)
     if "data.path" in keys:  # Nothing that describes the old files applies, unless their split is asked for.
-        data = _unset(data, [*_OF_THE_OLD_FILES, *_HINTS * (not hints)]) | {"val_fraction": 0}
+        data = _unset(data, [*kind.marked("of_the_files"), *_HINTS * (not hints)]) | {"val_fraction": 0}
         for split in _EVALUATION:
             path = old.get(f"{split}_path") or ""
             if split != getattr(flags, "split", None) or not (is_url(path) or os.path.exists(path)):
-                data = _unset(data, [f"{split}_{key}" for key in _WITH_A_PATH])
+                data = _unset(data, [f"{split}_{key}" for key in ("path", *beside)])
     for start in ("", *(f"{split}_" for split in _EVALUATION)):
         if f"data.{start}path" in keys:
-            data = _unset(data, [f"{start}{key}" for key in _WITH_A_PATH[1:]])
-            ready_made = old.get("low_path") or old.get(f"{start}low_path") not in (None, "bicubic")
-            if ready_made and f"data.{start}low_path" not in keys:
-                raise ConfigError(
-                    f"{flags.run} had ready-made inputs. Give those of data.{start}path as data.{start}low_path, or "
-                    f"ask for bicubic ones with data.{start}low_path=null."
-                )
+            data = _unset(data, [start + key for key in beside])
+            for key, mark in kind.marked("restated").items():
+                if (
+                    old.get(key) or old.get(start + key) not in (None, mark.unset)
+                ) and f"data.{start}{key}" not in keys:
+                    raise ConfigError(
+                        f"{flags.run} had {mark.detail}. Give those of data.{start}path as data.{start}{key}, or "
+                        f"ask for {mark.unset} ones with data.{start}{key}=null."
+                    )
     config |= {"data": data, "strategy": config["strategy"] | {"kind": "auto"}}
     return compose(from_saved(config, flags.overrides), flags.config_dir, SAVED)
 
@@ -65,11 +73,11 @@ def _opened(flags: argparse.Namespace, record: dict[str, Any]) -> tuple[Config, 
     """Other data is first read as the run's was, since it may be that data moved, and then by what it says itself."""
     check_names(config := _config(flags, record))
     try:
-        return config, build(config["data"], "data").undivided()
+        return config, undivided(build(config["data"], "data"))
     except DatamodsError:
         if (plain := _config(flags, record, hints=False)) == config:
             raise
-        return plain, build(plain["data"], "data").undivided()
+        return plain, undivided(build(plain["data"], "data"))
 
 
 def _ledger(flags: argparse.Namespace, record: dict[str, Any], module: DataModule) -> Ledger | None:
@@ -80,9 +88,9 @@ def _ledger(flags: argparse.Namespace, record: dict[str, Any], module: DataModul
     paths = {key: getattr(module, key) for key in data if key.endswith(("path", "_dir")) and getattr(module, key)}
     for settings in (data, data | paths)[: 1 + (data | paths != data)]:
         with contextlib.suppress(DatamodsError):
-            own = build(settings, "data").undivided()
+            own = undivided(build(settings, "data"))
             if format_1.rebuild_splits(own, record)[0]:
-                for part in (part for parts in own.members().values() for part in parts):
+                for part in (part for parts in own.data.members.values() for part in parts):
                     identities(part)
                 return Ledger.of(own)
     return None
@@ -90,16 +98,18 @@ def _ledger(flags: argparse.Namespace, record: dict[str, Any], module: DataModul
 
 def _own(module: DataModule, ledger: Ledger, split: str) -> tuple[list[Split], int]:
     """Finds the run's examples of a split: where they were, which spares reading the rest, or else anywhere."""
-    same_size = [len(table.catalog["origin"]) for table in module.tables] == [len(e.splits) for e in ledger.entries]
+    same_size = [len(table.catalog["origin"]) for table in module.data.tables] == [
+        len(e.splits) for e in ledger.entries
+    ]
     if same_size:
-        parts = ledger.members_in(module.tables)[split]
+        parts = ledger.members_in(module.data.tables)[split]
         unread = ledger.hashes_in(split) == 0  # The run stopped before it scored them, so only their places are known.
-        if unread.any() and not list(ledger.differences(module.tables)):
+        if unread.any() and not list(ledger.differences(module.data.tables)):
             return parts, 0
         if not (found := ledger.found_in(parts, split))[1]:
             return found
-    likeliest = module.members().get(split, [])
-    tables = sorted(module.tables, key=lambda table: not any(part.table is table for part in likeliest))
+    likeliest = module.data.members.get(split, [])
+    tables = sorted(module.data.tables, key=lambda table: not any(part.table is table for part in likeliest))
     return ledger.found_in([Split(table, table.index) for table in tables], split)
 
 
@@ -111,16 +121,18 @@ class _Choice(NamedTuple):
 
 
 def _chosen(flags: argparse.Namespace, module: DataModule, ledger: Ledger | None) -> _Choice:
-    keys, members = set(map(key_of, flags.overrides)), module.members()
+    keys, members = set(map(key_of, flags.overrides)), module.data.members
     name = flags.split or ("test" if "data.test_path" in keys and module.test_path else "val")
     other_data = "data.path" in keys
     if not other_data and (
-        dividing := [key for key in keys if key.split(".")[:2][-1] in _DIVIDING and key[:5] == "data."]
+        dividing := [key for key in keys if key.split(".")[:2][-1] in module.marked("divides") and key[:5] == "data."]
     ):
         raise ConfigError(f"{dividing[0]} cannot apply: a run is scored on its own splits. Drop it, or give data.path.")
     if name == "all":
-        given = module.evaluation_paths().values()
-        return _Choice(name, [Split(one, one.index) for one in module.tables if one.source.path not in given], True)
+        given = module.data.evaluation_paths.values()
+        return _Choice(
+            name, [Split(one, one.index) for one in module.data.tables if one.source.path not in given], True
+        )
     if keys & {f"data.{name}_path", f"data.extra.{name}"} and name in members:
         return _Choice(name, members[name])
     if ledger and name in ledger.names:
@@ -147,13 +159,14 @@ def _chosen(flags: argparse.Namespace, module: DataModule, ledger: Ledger | None
 
 
 def _check_own(flags: argparse.Namespace, module: DataModule, ledger: Ledger, parts: list[Split]) -> None:
-    """Refuses other ready-made inputs than the run's, unless they were named, and tells of any other change."""
+    """Refuses other files beside the examples than the run's, unless they were named, and tells of any other change."""
     keys = set(map(key_of, flags.overrides))
-    if not any(key.endswith("low_path") for key in keys):
+    restated = tuple(module.marked("restated"))
+    if not any(key.endswith(restated) for key in keys):
         for file in (file for part in parts for file in ledger.read_otherwise(part)):
-            raise DataError(f"{file} is not the input that the run had. Restore it, or give its low_path again.")
+            raise DataError(f"{file} is not the input that the run had. Restore it, or name it again.")
     if not any(key.endswith("path") for key in keys):
-        for change in ledger.differences(module.tables):
+        for change in ledger.differences(module.data.tables):
             log.info("Since the run, %s. Labels are taken as they are now.", change)
 
 
@@ -180,17 +193,17 @@ def open_run(flags: argparse.Namespace) -> tuple[Config, DataModule, Ledger | No
     if ledger and module.limit and "data.limit" not in map(key_of, flags.overrides):
         wanted = [name for name in ledger.names if name != "train" or getattr(flags, "split", None) == name]
         if any(_own(module, ledger, name)[1] for name in wanted):  # Of grown data, the limit takes other examples.
-            module = module.replace(limit=None).undivided()
+            module = undivided(module.replace(limit=None))
     return config, module, ledger
 
 
 def with_own_splits(module: DataModule, ledger: Ledger) -> None:
     """Gives the run's held-out examples their splits. Whatever else the data has come to hold stays where it is."""
     held = {name: _own(module, ledger, name)[0] for name in ledger.names if name != "train"}
-    members = {name: list(parts) for name, parts in module.members().items()}
+    members = {name: list(parts) for name, parts in module.data.members.items()}
     for taken in (part for parts in held.values() for part in parts):
         members = {name: [part.without(taken) for part in parts] for name, parts in members.items()}
-    module.assign(members | {name: parts for name, parts in held.items() if any(map(len, parts))})
+    module.data.assign(members | {name: parts for name, parts in held.items() if any(map(len, parts))})
 
 
 def run(flags: argparse.Namespace) -> None:
@@ -200,31 +213,33 @@ def run(flags: argparse.Namespace) -> None:
         _check_own(flags, module, ledger, parts)
     count = sum(map(len, parts))
     if ledger and not as_asked:
-        parts = [part.where(~ledger.trained(part)) for part in parts]
+        parts = [part.subset(~ledger.trained(part)) for part in parts]
     if trained := count - sum(map(len, parts)):
         if trained == count:
             raise DataError(f"The run was trained on all of these {count:,} examples. To score them, add --split all.")
         log.info("%d examples are left out, since the run was trained on them.", trained)
     split = "train" if name == "all" else name
-    module.assign({split: parts})
+    module.data.assign({split: parts})
     if not ledger:
         name = "all"
         log.warning("Which examples this run trained on is no longer known, so these are not reported as held out.")
-    elif module.episodic and split != "train" and not own and (seen := module.named_classes(split) & {*ledger.classes}):
+    elif (
+        module.episodic and split != "train" and not own and (seen := named_classes(module, split) & {*ledger.classes})
+    ):
         raise DataError(
             f"The run was trained on {len(seen)} of these classes, such as '{min(seen)}', but episodes must be "
             "scored on unseen classes. If they only have the same names or numbers, set data.episode.own_ids=true."
         )
     scorer, state = restored(flags, config, module)
     task, folder = scorer.task, new_path(flags.out, flags.run / f"eval-{name}")
-    module.set_aside_unscorable([split])
-    rows, path = scorer.rows(split), ", ".join(part.table.source.path for part in module.members()[split])
-    with whole(folder) as partial:
+    module.data.set_aside_unscorable([split])
+    rows, path = scorer.rows(split), ", ".join(part.table.source.path for part in module.data.members[split])
+    with atomic_write(folder) as partial:
         partial.mkdir()
         metrics = task.summarise(split, rows) | task.export(split, rows, partial)
         about = {"step": state["step"], "split": name, "path": path, "examples": len(module.split(split))}
-        left_out = {"skipped": sum(len(table.skipped) for table in module.tables), "left_out_as_trained": trained}
-        demo = module.demo and not getattr(module, f"{split}_path", None)
+        left_out = {"skipped": sum(len(table.skipped) for table in module.data.tables), "left_out_as_trained": trained}
+        demo = module.path is None and not getattr(module, f"{split}_path", None)
         runs.write_json(partial / runs.RESULT, about | {"metrics": finite(metrics), "demo_data": demo} | left_out)
     log.info("Step %d on %d examples of %s (%s): %s", state["step"], about["examples"], path, name, describe(metrics))
     log.info("Saved in %s", folder)

@@ -3,13 +3,10 @@
 import argparse
 import logging
 
-from datamods.commands.convert import write_classes
 from datamods.commands.eval import open_run, restored, with_own_splits
 from datamods.commands.outputs import new_path
 from datamods.errors import ConfigError
-from datamods.formats.files import whole
-from datamods.formats.meta_dataset import embedding_record
-from datamods.modules.few_shot.episodic import Episodic
+from datamods.formats.files import atomic_write
 from datamods.tasks.embedding import embedder
 
 log = logging.getLogger(__name__)
@@ -20,11 +17,8 @@ def run(flags: argparse.Namespace) -> None:
     if ledger:
         with_own_splits(module, ledger)
     scorer, _ = restored(flags, config, module if ledger else module.replace())
-    if not isinstance(scorer.module, Episodic):
+    if not hasattr(scorer.module, "export"):
         raise ConfigError(f"{flags.run} is not a few-shot run, so it has no embeddings. Train one with data=few_shot.")
-    embed = embedder(scorer.module, scorer.model)
-    with whole(folder) as partial:
-        count = write_classes(
-            scorer.module, partial, lambda split, label: (embedding_record(v, label) for v in embed(split))
-        )
+    with atomic_write(folder) as partial:
+        count = scorer.module.export(partial, embedder(scorer.module, scorer.model))
     log.info("Wrote %d embeddings to %s", count, folder)

@@ -5,6 +5,7 @@ are accepted only if they give those digests.
 """
 
 import copy
+import dataclasses
 import hashlib
 import json
 import os
@@ -36,7 +37,7 @@ def migrated(record: dict[str, Any]) -> dict[str, Any]:
     ]
     for node in (config["data"], config["trainer"]):
         defaults: dict[str, Any] = next((one for one in shipped if one["_target_"] == node["_target_"]), {})
-        node |= {key: value for key, value in defaults.items() if key not in node}
+        node |= {key: value for key, value in defaults.items() if key not in {*node, "defaults"}}
     data, skeleton = config["data"], record["fitted"].get("skeleton")
     for split in ("val", "test"):
         if data.get("low_path") and data.get(f"{split}_path") and not data.get(f"{split}_low_path"):
@@ -57,8 +58,8 @@ def changed_pixels(module: "DataModule") -> list[str]:
     from datamods.draws import Draws
 
     changes = []
-    for part in ("support", "query") if module.episodic else ("both",):
-        augmenter = module.augmenter(True, True, part)
+    for part in module.batcher.sampler.parts:
+        augmenter = module.batcher.augmenter(True, True, part)
         ops = {name: op for name, op in augmenter.ops.items() if isinstance(op, PixelOp)}
         changes += [f"{name} is real JPEG" for name, op in ops.items() if isinstance(op, Jpeg)]
         if list(ops) != sorted(ops, key=lambda name: not ops[name].optical):
@@ -93,10 +94,10 @@ def _files(source: "Source") -> list[str]:
 def _digests(module: Any, members: "Members", contents: dict[Any, str]) -> dict[str, str]:
     from datamods.pipeline.fingerprint import digest
 
-    module.assign(members)
+    module.data.assign(members)
     found = {}
     for name, split in module.splits.items():
-        tables = tuple(part.table for part in module.members()[name])
+        tables = tuple(part.table for part in module.data.members[name])
         if tables not in contents:
             contents[tables] = _content_digest([file for table in tables for file in _files(table.source)])
         columns = [column for column in (split.index, split.column("label")) if column is not None]
@@ -141,37 +142,41 @@ def _held_out(module: Any, train: "Split", fraction: float) -> "Split":
     from datamods.pipeline.splits import held_out
 
     if module.episodic:
-        return module.hold_out_classes(train, fraction, tied=False)[1]
+        return (
+            dataclasses.replace(module.splitter(), fraction=fraction)
+            .hold_out({"train": train}, [], tied=False)
+            .get("val", train.without(train))
+        )
     groups, labels = _groups(train), train.column("label")
     _, firsts, member_of = np.unique(groups, return_index=True, return_inverse=True)
-    return train.where(held_out(groups, None if labels is None else labels[firsts][member_of], fraction))
+    return train.subset(held_out(groups, None if labels is None else labels[firsts][member_of], fraction))
 
 
 def _candidates(module: Any, marked: "Members", fraction: float) -> Iterator[dict[str, list["Split"]]]:
     """Yields the splits as they were if the data's own marks were obeyed, and as they were if those went unseen."""
-    from datamods.pipeline.splits import Split, apart
+    from datamods.pipeline.splits import Split, without_shared_files
 
-    given = {name: list(marked[name]) for name in module.evaluation_paths() if name in marked}
+    given = {name: list(marked[name]) for name in module.data.evaluation_paths if name in marked}
     unmarked = {"train": [Split(part.table, part.table.index) for part in marked.get("train", ())]}
     for members in ({name: list(parts) for name, parts in marked.items()}, unmarked | given):
         trained, held = [], list(members.get("val", ()))
         for train in members.get("train", ()):
             for other in (part for parts in given.values() for part in parts):
-                train = apart(train, other) or train
+                train = without_shared_files(train, other) or train
             has = {name for name, parts in members.items() for part in parts if part.table is train.table}
             exact = "train" in getattr(module, "records", {}) and module.records["train"]
             if fraction and "val" not in {*has, *given} and not exact and not (module.episodic and "test" in has):
                 held.append(val := _held_out(module, train, fraction))
-                train = train.where(~np.isin(train.index, val.index))
+                train = train.subset(~np.isin(train.index, val.index))
             trained.append(train)
         yield members | {"train": trained, "val": held}
 
 
 def rebuild_splits(module: Any, record: dict[str, Any]) -> tuple[bool, str | None]:
     """Gives an undivided datamodule the run's splits. Returns whether it could, and why the run was misread if so."""
-    from datamods.formats.skeletons import Skeleton
+    from datamods.modules.pose.skeletons import Skeleton
 
-    marked, contents = module.members(), dict[Any, str]()
+    marked, contents = module.data.members, dict[Any, str]()
     for members in _candidates(module, marked, record["config"]["data"].get("val_fraction") or 0):
         if _digests(module, members, contents) == record["format_1_digests"]:
             break

@@ -114,12 +114,12 @@ def _conclude(loop: "Loop") -> dict[str, Any]:
         metrics |= {name if split == "val" else f"{split}/{name}": value for name, value in scores.items()}
     if loop.chief and (points := task.projection(loop.stepper.model, "val" if "val" in module.splits else "train")):
         loop.summaries.projection(*points)
-    skipped = [error for table in module.tables for error in table.skipped]
+    skipped = [error for table in module.data.tables for error in table.skipped]
     return {
         "step": loop.step,
         "weights": loop.weights,
         "metrics": finite(metrics),
-        "demo_data": module.demo,
+        "demo_data": module.path is None,
         "supervision": "supervised" if task.supervised else "unsupervised",
         "objective": loop.monitor,
         "best": loop.state["best"],
@@ -137,7 +137,7 @@ def _opened(config: Config, folder: Path, saved: dict[str, Any] | None) -> "Task
     from datamods.pipeline.account import account
 
     module = resuming.reopened(folder, saved, config) if saved else build(config["data"], "data")
-    module.members()
+    module.data.open_all()
     if not saved or "format_1_digests" in saved:
         ledger.hash_what_is_small(module)
     if not saved and "train" in module.splits:
@@ -147,8 +147,8 @@ def _opened(config: Config, folder: Path, saved: dict[str, Any] | None) -> "Task
         log.warning("From here on, this run trains on other pixels than it did: %s.", "; ".join(changes))
     module.split("train")
     task = build_task(config, module)
-    module.set_aside_unscorable(scored_splits(module))
-    for part in (part for name, parts in module.members().items() if name != "train" for part in parts):
+    module.data.set_aside_unscorable(scored_splits(module))
+    for part in (part for name, parts in module.data.members.items() if name != "train" for part in parts):
         if not saved and not part.table.cached:  # Or damage would only show at the first validation.
             for index in tqdm(part.index[:, None], "Checking", leave=False, disable=None):
                 part.table.read(index)
@@ -182,7 +182,7 @@ def _train(config: Config, folder: Path, record: dict[str, Any], saved: dict[str
                 "loss in a task (model.task), or train it with model.fit(module.train_pairs())."
             )
         stepper = Stepper(strategy, task, model, options, _optimizer(config, model, precision))
-    with contextlib.closing(Summaries(folder / "tensorboard" if chief else None, module.demo)) as summaries:
+    with contextlib.closing(Summaries(folder / "tensorboard" if chief else None, module.path is None)) as summaries:
         loop = Loop(stepper, folder, summaries, chief, alone=not several)
         about = (
             f"{'Resuming at step ' + str(loop.step) + ' of' if loop.step else 'Training for'} {loop.last_step} steps: "
@@ -193,14 +193,14 @@ def _train(config: Config, folder: Path, record: dict[str, Any], saved: dict[str
         if chief:
             earlier = Ledger.load(folder) if saved and "format_1_digests" not in saved else None
             Ledger.of(module, earlier).save(folder)
-            if not all(table.cached for table in module.tables):  # It learns hashes as it reads.
+            if not all(table.cached for table in module.data.tables):  # It learns hashes as it reads.
                 loop.before_saving = lambda: Ledger.of(module, earlier).save(folder)
             fitted = module.fitted()
             runs.write_json(folder / runs.RUN, record | {"started": True, "precision": precision, "fitted": fitted})
             (folder / runs.RESULT).unlink(missing_ok=True)
             summaries.note("run", f"{about}\n\n{json.dumps(config, indent=2, ensure_ascii=False)}")
             summaries.settings(
-                record["labels"] | {"seed": config["seed"], "precision": precision, "demo_data": module.demo},
+                record["labels"] | {"seed": config["seed"], "precision": precision, "demo_data": module.path is None},
                 "/".join(folder.parts[-3:]),
             )
         carry_on = f"datamods train {console.override('resume', folder)}"

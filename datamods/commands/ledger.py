@@ -23,7 +23,7 @@ from tqdm import tqdm
 from datamods.commands.runs import EXAMPLES, FORMAT
 from datamods.draws import mix
 from datamods.errors import DataError, TrainingError
-from datamods.formats.files import whole
+from datamods.formats.files import atomic_write
 from datamods.pipeline.hashes import SMALL, UNKNOWN
 from datamods.pipeline.module import DataModule
 from datamods.pipeline.source import attempt
@@ -61,8 +61,14 @@ def identities(split: Split) -> np.ndarray:
     return hashes.examples[split.index]
 
 
+def named_classes(module: DataModule, split: str) -> set[str]:
+    """Returns the classes of a split whose names mean the same in other data, where splits keep classes apart."""
+    parts = module.data.members.get(split, []) if module.splitter().names_classes else []
+    return {name for part in parts for name in part.class_names()}
+
+
 def hash_what_is_small(module: DataModule) -> None:
-    for table in module.tables:
+    for table in module.data.tables:
         if _is_small(table):
             identities(Split(table, table.index))
         if not table.cached:
@@ -71,17 +77,17 @@ def hash_what_is_small(module: DataModule) -> None:
 
 def without_copies_in_training(module: DataModule) -> None:
     """Takes out of training what is known to be identical to a held-out example, in whatever file it lies."""
-    members = module.members()
+    members = module.data.members
     held = [
         part.table.source.hashes.examples[part.index] for name in members.keys() - {"train"} for part in members[name]
     ]
     known = np.setdiff1d(np.concatenate([[UNKNOWN], *held]), [UNKNOWN])
-    kept = [part.where(~np.isin(part.table.source.hashes.examples[part.index], known)) for part in members["train"]]
+    kept = [part.subset(~np.isin(part.table.source.hashes.examples[part.index], known)) for part in members["train"]]
     if count := len(module.split("train")) - sum(map(len, kept)):
         if not any(map(len, kept)):
             raise DataError("Every training example is also held out. Give evaluation data of its own, or none.")
-        module.assign({**members, "train": kept})
-        module.split_notes.append(f"{count:,} are left out of train as copies of held-out examples")
+        module.data.assign({**members, "train": kept})
+        module.data.notes.append(f"{count:,} are left out of train as copies of held-out examples")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,8 +110,8 @@ class Ledger:
     @classmethod
     def of(cls, module: DataModule, earlier: "Ledger | None" = None) -> "Ledger":
         """An example that is now skipped keeps its place and its hash in `earlier`: it may have been trained on."""
-        members, entries = module.members(), []
-        for at, table in enumerate(module.tables):
+        members, entries = module.data.members, []
+        for at, table in enumerate(module.data.tables):
             hashes, splits = table.source.hashes, np.full(len(table.catalog["origin"]), -1, np.int8)
             for number, parts in enumerate(members.values()):
                 for part in (part for part in parts if part.table is table):
@@ -126,14 +132,16 @@ class Ledger:
             entries.append(Entry(splits, examples, files, stamps))
         if earlier:
             return dataclasses.replace(earlier, entries=entries)
-        return cls(list(members), list(map(_labels, module.tables)), sorted(module.named_classes("train")), entries)
+        return cls(
+            list(members), list(map(_labels, module.data.tables)), sorted(named_classes(module, "train")), entries
+        )
 
     def save(self, folder: Path) -> None:
         about = json.dumps({"format": FORMAT, "splits": self.names, "labels": self.labels, "classes": self.classes})
         arrays: dict[str, Any] = {
             f"{at}/{k}": v for at, entry in enumerate(self.entries) for k, v in vars(entry).items()
         }
-        with whole(folder / EXAMPLES) as partial:
+        with atomic_write(folder / EXAMPLES) as partial:
             np.savez(partial, about=np.array(about), **arrays)
 
     @classmethod
@@ -165,7 +173,7 @@ class Ledger:
     def members_in(self, tables: Sequence[Table]) -> dict[str, list[Split]]:
         """Returns the run's splits by position, in data that is known to be the same."""
         pairs = [(Split(table, table.index), entry.splits[table.index]) for table, entry in zip(tables, self.entries)]
-        return {name: [rows.where(marks == at) for rows, marks in pairs] for at, name in enumerate(self.names)}
+        return {name: [rows.subset(marks == at) for rows, marks in pairs] for at, name in enumerate(self.names)}
 
     def differences(self, tables: Sequence[Table]) -> Iterator[str]:
         """Yields how the data differs from the run's, and has the tables check the rest as they read it."""
@@ -195,7 +203,7 @@ class Ledger:
             for row in np.flatnonzero(keep).tolist():
                 keep[row] = wanted[values[row]] > 0
                 wanted[values[row]] -= int(keep[row])
-            found.append(part.where(keep))
+            found.append(part.subset(keep))
         return found, wanted.total()
 
 
@@ -241,7 +249,7 @@ def forget_damage(module: DataModule, message: str) -> None:
 
     Small data was hashed whole, so it is searched whole. In large data only the one that `message` names has a hash.
     """
-    for table in (table for table in module.tables if not table.cached):
+    for table in (table for table in module.data.tables if not table.cached):
         source, hashes, small = table.source, table.source.hashes, _is_small(table)
         for index in np.flatnonzero(hashes.examples != UNKNOWN).tolist():
             named = small or source.where(index) in message or any(file in message for file in source.also_reads(index))

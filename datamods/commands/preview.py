@@ -11,7 +11,7 @@ from datamods import pictures
 from datamods.commands import console
 from datamods.commands.config import build
 from datamods.commands.outputs import new_path
-from datamods.formats.files import whole
+from datamods.formats.files import atomic_write
 from datamods.pipeline.module import DataModule
 from datamods.training.summaries import Summaries
 
@@ -36,8 +36,10 @@ def run(flags: argparse.Namespace) -> None:
     named = out.suffix.lower() == ".png"
     file, folder = (out, new_path(None, Path("outputs", "preview"))) if named else (out / "preview.png", out)
     picture = preview(module, flags.examples, flags.draws)
-    with whole(file) as partial:
-        partial.write_bytes(pictures.encode(pictures.captioned(picture, "DEMO DATA") if module.demo else picture))
-    with contextlib.closing(Summaries(folder / "tensorboard", module.demo)) as summaries:
+    with atomic_write(file) as partial:
+        partial.write_bytes(
+            pictures.encode(pictures.captioned(picture, "DEMO DATA") if module.path is None else picture)
+        )
+    with contextlib.closing(Summaries(folder / "tensorboard", module.path is None)) as summaries:
         summaries.pictures("preview", [picture], 0)
     log.info("Wrote %s\nTo see it in TensorBoard:\n  %s", file, console.tensorboard_command(folder))

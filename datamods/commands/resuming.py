@@ -60,6 +60,13 @@ def check_settings(folder: Path, saved: dict[str, Any], config: Config) -> dict[
     return files
 
 
+def undivided(module: "DataModule") -> "DataModule":
+    """Opens the data with only the splits that it defines itself, for a run that knows its own."""
+    module.data.divides = False
+    module.data.open_all()
+    return module
+
+
 def reopened(folder: Path, saved: dict[str, Any], config: Config) -> "DataModule":
     """Returns the run's datamodule with the splits that it has always had, less any example that is now skipped."""
     from datamods.commands.ledger import Ledger
@@ -67,7 +74,7 @@ def reopened(folder: Path, saved: dict[str, Any], config: Config) -> "DataModule
     module: DataModule = build(config["data"], "data")
     if "format_1_digests" in saved:
         try:
-            rebuilt, misread = format_1.rebuild_splits(module.undivided(), saved)
+            rebuilt, misread = format_1.rebuild_splits(undivided(module), saved)
         except DatamodsError as error:
             # Its splits are rebuilt from whole data, so skipping is no remedy.
             rebuilt, misread = True, f"its data is now refused: {str(error).removesuffix(SKIP_ADVICE).rstrip('. ')}"
@@ -78,6 +85,6 @@ def reopened(folder: Path, saved: dict[str, Any], config: Config) -> "DataModule
             )
         return module
     ledger = Ledger.load(folder)
-    runs.refuse_changes(folder, list(ledger.differences(module.undivided().tables)))
-    module.assign(ledger.members_in(module.tables))
+    runs.refuse_changes(folder, list(ledger.differences(undivided(module).data.tables)))
+    module.data.assign(ledger.members_in(module.data.tables))
     return module

@@ -10,7 +10,7 @@ from datamods.commands import format_1
 from datamods.commands.config import Config
 from datamods.commands.overrides import flatten, is_path
 from datamods.errors import ConfigError, TrainingError
-from datamods.formats.files import absolute, whole
+from datamods.formats.files import absolute, atomic_write
 from datamods.formats.text import read_json
 
 FORMAT = 2
@@ -21,7 +21,7 @@ _FREE = re.compile(r"resume|strategy\..*|data\.(cache\..*|skip_bad)|trainer\.(?!
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
-    with whole(path) as partial:
+    with atomic_write(path) as partial:
         partial.write_text(json.dumps({"format": FORMAT, **content}, indent=2) + "\n")
 
 

@@ -13,9 +13,7 @@ from datamods.commands import console
 from datamods.commands.config import build
 from datamods.commands.outputs import new_path
 from datamods.errors import ConfigError
-from datamods.formats.files import whole
-from datamods.modules.clips.module import Clips
-from datamods.modules.few_shot.episodic import Episodic
+from datamods.formats.files import atomic_write
 from datamods.pipeline.module import DataModule
 
 log = logging.getLogger(__name__)
@@ -23,7 +21,7 @@ log = logging.getLogger(__name__)
 
 def _inputs(module: DataModule) -> Iterator[np.ndarray]:
     """Yields the model's inputs for the training split, unaugmented."""
-    if isinstance(module, Episodic):
+    if hasattr(module, "inputs"):
         yield from module.inputs(module.split("train"))
     else:
         yield from (np.asarray(module.pair(batch)[0])[batch["valid"]] for batch in module.eval_batches("train"))
@@ -43,11 +41,11 @@ def _shown(values: np.ndarray) -> str:
 
 def run(flags: argparse.Namespace) -> None:
     module = build(flags.config["data"], "data")
-    clips = isinstance(module, Clips)
-    if flags.out and not clips:
-        raise ConfigError("--out writes the mean clip, so it needs data=clips. Drop it.")
+    writes = hasattr(module, "write_mean")
+    if flags.out and not writes:
+        raise ConfigError("--out writes a mean file, and this datamodule takes none, as data=clips does. Drop it.")
     file = new_path(flags.out, Path("outputs", "crop_mean.npy"))
-    module = (module.replace(mean=None) if clips else module).prepare()
+    module = (module.replace(mean=None) if writes else module).prepare()
     count, examples, mean, spread, total = 0, 0, np.zeros(1), np.zeros(1), np.zeros(1)
     for inputs in tqdm(_inputs(module), "Reading", unit=" batches", leave=False, disable=None):
         rows = inputs.reshape(-1, inputs.shape[-1])
@@ -55,11 +53,11 @@ def run(flags: argparse.Namespace) -> None:
         share = len(rows) / (count + len(rows))
         spread = spread + variance * len(rows) + (own - mean) ** 2 * count * share
         mean, count, examples = mean + (own - mean) * share, count + len(rows), examples + len(inputs)
-        if clips:
+        if writes:
             total = total + inputs.sum(axis=0, dtype=np.float64)
-    log.info("The model's input over %d training %s, for each channel:", examples, "clips" if clips else "examples")
+    log.info("The model's input over %d training examples, for each channel:", examples)
     log.info("mean: %s\nstd: %s", _shown(mean), _shown(np.sqrt(spread / count)))
-    if clips:
-        with whole(file) as partial, open(partial, "wb") as stream:
-            np.save(stream, module.restore(total / examples)[..., ::-1].astype(np.float32))
-        log.info("Wrote the mean clip (BGR, 0 to 255). To use it:\n  %s", console.override("data.mean", file))
+    if writes:
+        with atomic_write(file) as partial, open(partial, "wb") as stream:
+            what = module.write_mean(stream, total / examples)
+        log.info("Wrote %s. To use it:\n  %s", what, console.override("data.mean", file))

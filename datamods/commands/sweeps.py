@@ -17,7 +17,7 @@ import filelock
 from datamods.commands import console, runs
 from datamods.commands.config import Config
 from datamods.commands.overrides import flatten
-from datamods.formats.files import natural_order, whole
+from datamods.formats.files import atomic_write, natural_order
 from datamods.training.signals import on_stop
 
 log = logging.getLogger(__name__)
@@ -102,7 +102,7 @@ def report(folder: Path) -> bool:
     jobs = jobs_in(folder)
     rows = list(map(_row, jobs))
     columns = list(dict.fromkeys(name for row in rows for name in row))
-    with whole(folder / "results.csv") as partial, open(partial, "w", newline="", encoding="utf-8") as file:
+    with atomic_write(folder / "results.csv") as partial, open(partial, "w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([list(map(inert, columns)), *([inert(row.get(n)) for n in columns] for row in rows)])
     labels = {name for job in jobs for name in runs.read_record(job / JOB)["labels"]}
     varying = [name for name in columns if name not in labels or len({str(row.get(name)) for row in rows}) > 1]

@@ -18,7 +18,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from datamods.commands import console, format_1, job, resuming, runs, sweeps
-from datamods.commands.config import GROUPS, LENGTHS, SAVED, compose, explained, from_saved, plain
+from datamods.commands.config import GROUPS, LENGTHS, SAVED, compose, explained, from_saved, resolved
 from datamods.commands.names import check_names
 from datamods.commands.overrides import as_typed, is_path, key_of, quoted
 from datamods.commands.search_path import register_configs
@@ -79,13 +79,13 @@ def _task(cfg: DictConfig) -> float | None:
     folder = Path(os.path.abspath(state.runtime.output_dir))
     if state.mode == RunMode.MULTIRUN:
         console.start_logging()  # A launcher may have started this process.
-        config = plain(cfg, state.overrides.task)
+        config = resolved(cfg, state.overrides.task)
         if state.sweep.subdir == ".":
             folder = sweeps.place_for(folder, config, _labels(cfg))
         log.info("Job %s: %s", folder.name, " ".join(state.overrides.task))
         return sweeps.run_job(config, folder, _labels(cfg))
     with console.reported(), explained("config", (), None):
-        config = plain(cfg, state.overrides.task)
+        config = resolved(cfg, state.overrides.task)
         log.info("Run folder: %s", folder)
         job.run(config, folder, _labels(cfg))
     log.info("To see the curves and pictures:\n  %s", console.tensorboard_command(folder))

@@ -1,4 +1,4 @@
-"""Writes `conf/data` and `conf/trainer` from the classes, so that each default and its comment are stated once.
+"""Writes `conf/data`, `conf/ops` and `conf/trainer` from the classes, so each default and comment is stated once.
 
 Run `python -m datamods.commands.write_configs` after changing a setting. A test checks that the two agree.
 """
@@ -50,41 +50,62 @@ def _line(indent: str, entry: str, comment: str) -> Iterator[str]:
     yield from (f"{' ' * len(start)}# {line}" for line in lines[1:])
 
 
-def _entry(key: str, value: Any, comment: str, indent: str, episodic: bool) -> Iterator[str]:
-    if isinstance(value, augment.Op):
+def _text(value: Any) -> str:
+    return json.dumps(value).replace('"', "")
+
+
+def _op(op: augment.Op, episodic: bool) -> dict[str, Any]:
+    values = {"_target_": f"datamods.augment.{type(op).__name__}", **dict(op)}
+    return {key: value for key, value in values.items() if key != "part" or episodic}
+
+
+def _entry(key: str, value: Any, comment: str, indent: str, episodic: bool, shared: Any = None) -> Iterator[str]:
+    """Of an op that the `shared` ops have too, it gives only what differs."""
+    if isinstance(value, augment.Op) and key in (shared or {}):
+        usual = _op(shared[key], False).items()
+        if changes := {name: own for name, own in _op(value, episodic).items() if (name, own) not in usual}:
+            yield f"{indent}{key}: {_text(changes)}"
+    elif isinstance(value, augment.Op):
         yield from _line(indent, f"{key}:", (type(value).__doc__ or "").splitlines()[0])
-        yield f"{indent}  _target_: datamods.augment.{type(value).__name__}"
-    elif isinstance(value, Settings) or (isinstance(value, dict) and value):
+        for name, own in _op(value, episodic).items():
+            yield from _line(indent + "  ", f"{name}: {_text(own)}", _comments(type(value)).get(name, ""))
+    elif isinstance(value, Settings):
         yield from _line(indent, f"{key}:", comment)
-    else:
-        text = "${oc.select:seed,0}" if key == "seed" else json.dumps(value).replace('"', "")
-        yield from _line(indent, f"{key}: {text}", comment)
-        return
-    if isinstance(value, Settings):
         yield from _settings(value, indent + "  ", episodic)
+    elif isinstance(value, dict) and value:
+        lines = [
+            line for name, item in value.items() for line in _entry(name, item, "", indent + "  ", episodic, shared)
+        ]
+        yield from [*_line(indent, f"{key}:" if lines else f"{key}: {{}}", comment), *lines]
     else:
-        for name, item in value.items():
-            yield from _entry(name, item, "", indent + "  ", episodic)
+        yield from _line(indent, f"{key}: {'${oc.select:seed,0}' if key == 'seed' else _text(value)}", comment)
 
 
-def _settings(settings: Settings, indent: str, episodic: bool) -> Iterator[str]:
+def _settings(settings: Settings, indent: str, episodic: bool, shared: Any = None) -> Iterator[str]:
     comments = _comments(type(settings))
     for key, name in sorted(settings.attributes().items(), key=lambda item: item[0] in ("cache", "augment")):
-        if name != "part" or episodic:
-            yield from _entry(key, getattr(settings, name), comments.get(name, ""), indent, episodic)
+        yield from _entry(key, getattr(settings, name), comments.get(name, ""), indent, episodic, shared)
 
 
 def rendered() -> dict[str, str]:
     """Returns the text of each generated file, by its path under `conf`."""
 
-    def file(command: str, target: str, settings: Settings) -> str:
-        head = [f"# python train.py {command}", f"# Generated from the defaults of {target}.", f"_target_: {target}"]
-        return "\n".join([*head, *_settings(settings, "", isinstance(settings, DataModule) and settings.episodic), ""])
+    ops = augment.picture_ops()
 
+    def file(command: str, target: str, settings: Settings) -> str:
+        shared = ops if ops.keys() <= getattr(settings, "augment", {}).keys() else None
+        head = [f"# python train.py {command}", f"# Generated from the defaults of {target}."]
+        head += ["defaults: [/ops/pictures@augment, _self_]  # every op, with its parameters"] if shared else []
+        lines = _settings(settings, "", isinstance(settings, DataModule) and settings.episodic, shared)
+        return "\n".join([*head, f"_target_: {target}", *lines, ""])
+
+    head = "# python train.py data.augment.rotate.degrees=30\n# Generated: the ops for any picture, all off.\n"
     files = {
+        "ops/pictures.yaml": head
+        + "".join(f"{line}\n" for key, op in ops.items() for line in _entry(key, op, "", "", False)),
         "trainer/default.yaml": file(
             "trainer.steps=5000 trainer.patience=3", "datamods.training.options.Options", Options()
-        )
+        ),
     }
     for name, (kind, example) in _EXAMPLES.items():
         files[f"data/{name}.yaml"] = file(f"data={name} {example}", f"datamods.{kind}", getattr(datamods, kind)())

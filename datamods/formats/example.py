@@ -13,6 +13,8 @@ from google.protobuf import message
 from datamods.errors import DataError
 from datamods.formats.messages import Feature, ShallowExample
 
+MAX_CLASSES = 1_000_000
+
 _BYTES, _FLOATS, _FIRST = 1, 2, 1  # Field numbers: a Feature's two bulky kinds, and the values of any list.
 _ONE_BYTE = 0x010A  # "Field 1, length 1", as a little-endian pair.
 _UNPARSED = "not a tf.train.Example. Check that the file was written for this datamodule."
@@ -81,6 +83,11 @@ class Features:
 
     def integer(self, name: str) -> int:
         return int(self._single(name, "int64_list"))
+
+    def label(self, name: str) -> int:
+        if not 0 <= (label := self.integer(name)) < MAX_CLASSES:
+            raise DataError(f"the label {label} is out of range. Number classes from 0, below {MAX_CLASSES:,}.")
+        return label
 
     def blob(self, name: str) -> memoryview:
         """Returns a feature that is one byte string."""

@@ -89,7 +89,7 @@ def unreadable(path: PathLike, error: OSError) -> DataError:
 
 
 @contextmanager
-def whole(path: PathLike) -> Iterator[Path]:
+def atomic_write(path: PathLike) -> Iterator[Path]:
     """Yields a path at which to write a file or folder, and moves that to `path` if the block succeeds."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -105,6 +105,6 @@ def whole(path: PathLike) -> Iterator[Path]:
 
 
 def sweep_partial(folder: Path) -> None:
-    """Removes what `whole` left in `folder` when its process was killed. Nobody else may be writing there."""
+    """Removes what `atomic_write` left in `folder` when its process was killed. Nobody else may be writing there."""
     for scratch in folder.glob(".partial-*"):
         shutil.rmtree(scratch, ignore_errors=True)

@@ -183,6 +183,12 @@ def resize(image: np.ndarray, size: tuple[int, int], method: Method = "antialias
     return np.rint(result).astype(np.uint8) if image.dtype == np.uint8 else result
 
 
+def swap_red_and_blue(pixels: np.ndarray) -> np.ndarray:
+    swapped = pixels.copy()  # Two strided copies are several times faster than one with a reversed last axis.
+    swapped[..., 0], swapped[..., 2] = pixels[..., 2], pixels[..., 0]
+    return swapped
+
+
 def covering(shape: tuple[int, ...], size: tuple[int, int]) -> tuple[int, int]:
     """Returns the smallest (height, width) with the aspect ratio of `shape` that covers `size`."""
     factor = max(size[0] / shape[0], size[1] / shape[1])

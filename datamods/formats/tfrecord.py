@@ -14,7 +14,7 @@ from fastcrc import crc32
 from isal import isal_zlib
 
 from datamods.errors import DataError
-from datamods.formats.files import PathLike, unreadable, whole
+from datamods.formats.files import PathLike, atomic_write, unreadable
 
 Compression = Literal["", "GZIP", "ZLIB"]
 
@@ -175,7 +175,7 @@ def write_records(path: PathLike, records: Iterable[bytes], compression: Compres
     """Writes serialised records to a file that appears whole or not at all. Returns their number."""
     deflater = isal_zlib.compressobj(wbits=_WINDOW_BITS[compression]) if compression else None
     count = 0
-    with whole(path) as partial, open(partial, "wb") as file:
+    with atomic_write(path) as partial, open(partial, "wb") as file:
         for record in records:
             length = struct.pack("<Q", len(record))
             for piece in (length + _checksum(length), record, _checksum(record)):

@@ -1,23 +1,21 @@
-"""Labels as people write them, and how the classes of one source map to those of another."""
+"""Labels as people write them, and the classes that they make up."""
 
 import collections
+import dataclasses
+import os
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from datamods.errors import DataError
+from datamods.formats.example import MAX_CLASSES
 from datamods.formats.files import natural_order
-from datamods.formats.meta_dataset import MAX_CLASSES
 from datamods.formats.tables import to_number
 from datamods.formats.text import SPREADSHEET_ERROR
-from datamods.pipeline.listing.table import Labels
-
-if TYPE_CHECKING:
-    from datamods.pipeline.source import Catalog
-    from datamods.pipeline.splits import Split
+from datamods.pipeline.listing.table import UNUSED, Labels
 
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?(e[-+]?\d+)?|-?inf", re.IGNORECASE)
 _MISSING = re.compile(
@@ -74,45 +72,31 @@ def read_labels(labels: Sequence[Any], where: Callable[[int], str], classes: Seq
     return Labels(np.array([ids[text] for text in texts]), distinct)
 
 
-def names_of(catalog: "Catalog") -> list[str]:
-    """Returns a source's class names by id; classes that are only numbered are named by their number."""
-    if "classes" in catalog:
-        return [str(name) for name in catalog["classes"]]
-    return [str(label) for label in range(catalog["label"].max() + 1)]
+@dataclasses.dataclass(frozen=True)
+class ClassSet:
+    """The classes of a data set, by id. Those that are only numbered are named by their number.
 
-
-def relabelled(split: "Split", names: Sequence[str], stated: bool, named: list[str] | None = None) -> np.ndarray:
-    """Returns the position in `names` of the class of every example of the split's source.
-
-    Classes that the catalog or `named` names are matched by name. So are numbered ones, if `names` are numbers too.
-    Otherwise a number is an id, provided that the user has `stated` the order of `names`.
+    Attributes:
+        splits: Each class's position in `SPLITS`, if no class is in two.
+        counts: How many examples each class should have, where that is stated.
+        families: The classes of each superclass, or under each inner node of a `graph`.
     """
-    catalog, source = split.table.catalog, split.table.source
-    own = named or names_of(catalog)
-    lookup = np.arange(len(own))
-    if named or "classes" in catalog:
-        if own[: len(names)] != list(names):  # Where ids already agree, a repeated name does no harm.
-            places = {name: label for label, name in enumerate(names)}
-            lookup = np.array([places.get(name, -1) for name in own])
-    elif all(name.isdecimal() for name in names):
-        numbers = {int(name): label for label, name in enumerate(names)}
-        lookup = np.array([numbers.get(number, -1) for number in range(len(own))])
-    elif not stated:
-        raise DataError(
-            f"{source.where(split.index[0])}: its label is a number, but the training labels are names, such as "
-            f"'{names[0]}'. Use names here too, or give the names in the order of these numbers as data.classes."
-        )
-    labels = lookup[catalog["label"]]
-    if len(strays := split.index[(labels[split.index] < 0) | (labels[split.index] >= len(names))]):
-        raise DataError(
-            f"{source.where(strays[0])}: its class '{own[catalog['label'][strays[0]]]}' is out of range: "
-            f"it is not among the {len(names)} known classes. Correct it, or list every class in data.classes."
-        )
-    return labels
+
+    name: str
+    names: list[str]
+    splits: list[int] | None = None
+    counts: list[int] | None = None
+    families: list[list[int]] = dataclasses.field(default_factory=list)
+    graph: bool = False
 
 
-def class_caption(names: list[str], label: np.ndarray) -> str:
-    """Names a label, or the classes of a mixed one with their weights."""
-    if not label.ndim:
-        return names[label]
-    return " + ".join(f"{label[at]:.2f} {names[at]}" for at in np.argsort(-label)[:2] if label[at] >= 0.005)
+def class_set_of(path: str, catalog: Mapping[str, np.ndarray]) -> ClassSet:
+    names, splits = list(map(str, catalog.get("classes", range(catalog["label"].max() + 1)))), None
+    if "split" in catalog:
+        known = catalog["label"] >= 0
+        labels, marks = np.unique(np.stack([catalog["label"][known], catalog["split"][known]]), axis=1)
+        if len(labels) == len(set(labels)) and np.ptp(marks):
+            of_class = dict(zip(labels.tolist(), marks.tolist()))
+            splits = [of_class.get(label, UNUSED) for label in range(len(names))]
+    name = os.path.basename(path)
+    return ClassSet(name if os.path.isdir(path) else os.path.splitext(name)[0], names, splits)

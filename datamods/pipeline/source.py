@@ -4,7 +4,7 @@ import functools
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,8 +13,12 @@ from datamods.errors import DataError
 from datamods.formats.files import absolute, root_of
 from datamods.pipeline import fingerprint
 from datamods.pipeline.hashes import Hashes
+from datamods.pipeline.labels import ClassSet, class_set_of, read_labels
 from datamods.pipeline.listing.table import Listing, require_one_length
 from datamods.pipeline.threads import in_order, workers
+
+if TYPE_CHECKING:
+    from datamods.pipeline.table import Table
 
 Example = dict[str, Any]
 Catalog = dict[str, np.ndarray]
@@ -48,17 +52,41 @@ class Source(ABC):
     def decode(self, index: int) -> Example:
         """Returns one example's arrays, or raises a `DataError` that says where it is. Called from many threads."""
 
+    def example_files(self) -> Sequence[str]:
+        """Returns each example's main file, which names it and gives its split. By default each file is one example."""
+        return self.files
+
+    def example_labels(self) -> Sequence[str | int] | None:
+        """Returns each example's class, by name or by number from 0, if examples have one."""
+        return None
+
     def fetch(self, index: int) -> Example:
         """As `decode`, for one use without the cache. A ragged field may decode only the part that is indexed."""
         return self.decode(index)
 
     def list_examples(self) -> Catalog:
-        """Returns what is known of all examples without decoding them. By default each file is one example.
+        """Returns what is known of all examples without decoding them.
 
         `origin` is each example's position in `files`. The other columns are optional: `label`; `split`, a
         position in `SPLITS`, where the format has splits; and `group`, equal for examples that must stay together.
         """
-        return {"origin": np.arange(len(self.files)), "group": self.groups(self.files)}
+        inputs, places = self.example_files(), {file: place for place, file in enumerate(self.files)}
+        labels = None if (written := self.example_labels()) is None else read_labels(written, inputs.__getitem__)
+        origins = np.arange(len(inputs)) if inputs is self.files else np.array([places[file] for file in inputs], int)
+        listing = Listing(root=self.root, files=inputs, labels=labels)
+        return {"origin": origins, "group": self.groups(inputs), **listing.columns()}
+
+    @functools.cached_property
+    def class_set(self) -> ClassSet:
+        return class_set_of(self.path, self.catalog)
+
+    def replacement(self, table: "Table") -> "Source | None":
+        """Returns the source to use in place of this one, if its decoded examples show that it will not do."""
+        return None
+
+    def unscorable(self, index: np.ndarray) -> dict[int, str]:
+        """Returns what is wrong with those of some examples that can be read and yet not scored, decoding none."""
+        return {}
 
     @functools.cached_property
     def catalog(self) -> Catalog:
@@ -164,6 +192,12 @@ class ListedSource(Source):
 
     def file_of(self, index: int) -> str:
         return self.listing.files[index]
+
+
+def locate(starts: np.ndarray, index: int) -> tuple[int, int]:
+    """For parts that are numbered end to end from `starts`: returns an example's part, and its place in that."""
+    part = int(starts.searchsorted(index, "right")) - 1
+    return part, int(index - starts[part])
 
 
 def attempt(decode: Callable[..., Any], *arguments: Any) -> Outcome:

@@ -2,13 +2,11 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from datamods.draws import mix, root_key
-from datamods.errors import ConfigError
 from datamods.pipeline.listing.table import SPLITS, UNUSED
 from datamods.pipeline.source import Catalog
 
@@ -29,11 +27,23 @@ class Split:
     def column(self, name: str) -> np.ndarray | None:
         return self.table.catalog[name][self.index] if name in self.table.catalog else None
 
-    def where(self, keep: np.ndarray) -> "Split":
+    def subset(self, keep: np.ndarray) -> "Split":
         return Split(self.table, self.index[keep])
 
+    def by_label(self) -> dict[int, np.ndarray]:
+        """Returns the examples of each class, by its id in the source."""
+        labels = self.table.catalog["label"][self.index]
+        order = np.argsort(labels, kind="stable")
+        classes, starts = np.unique(labels[order], return_index=True)
+        return dict(zip(classes.tolist(), np.split(self.index[order], starts[1:])))
+
+    def class_names(self) -> set[str]:
+        return {
+            self.table.source.class_set.names[label] for label in np.unique(self.table.catalog["label"][self.index])
+        }
+
     def without(self, other: "Split") -> "Split":
-        return self.where(~np.isin(self.index, other.index)) if other.table is self.table else self
+        return self.subset(~np.isin(self.index, other.index)) if other.table is self.table else self
 
 
 def _ranks(keys: np.ndarray, labels: np.ndarray, purpose: str) -> tuple[np.ndarray, np.ndarray]:
@@ -91,23 +101,7 @@ def divided(everything: Split, kinds: np.ndarray | None = None) -> dict[str, Spl
     kinds = everything.column("split") if kinds is None else kinds
     if kinds is None:
         return {"train": everything}
-    return {SPLITS[kind]: everything.where(kinds == kind) for kind in np.unique(kinds).tolist() if kind != UNUSED}
-
-
-def by_position(everything: Split, ranges: Mapping[str, tuple[int, int | None]]) -> dict[str, Split]:
-    """Divides by ranges of records. `train` defaults to what the others leave."""
-    total, taken, splits = len(everything.table.catalog["origin"]), np.zeros(len(everything), bool), {}
-    for name, (start, stop) in ranges.items():
-        within = (everything.index >= start) & (everything.index < (stop or total))
-        if (stop or 0) > total or not within.any() or (within & taken).any():
-            raise ConfigError(
-                f"data.records.{name}=[{start},{stop}] should lie within the {total} records that were read, "
-                "and share none with another split. Change it, or data.limit."
-            )
-        taken, splits[name] = taken | within, everything.where(within)
-    if "train" in ranges and "val" not in ranges:  # A paper's training set is not ours to take from.
-        splits["val"] = everything.where(taken & False)
-    return {"train": everything.where(~taken)} | splits
+    return {SPLITS[kind]: everything.subset(kinds == kind) for kind in np.unique(kinds).tolist() if kind != UNUSED}
 
 
 def _identities(split: Split) -> tuple[list[tuple[int, int]], np.ndarray]:
@@ -117,10 +111,10 @@ def _identities(split: Split) -> tuple[list[tuple[int, int]], np.ndarray]:
     return [(status.st_dev, status.st_ino) for status in statuses], places
 
 
-def apart(train: Split, other: Split) -> Split:
+def without_shared_files(train: Split, other: Split) -> Split:
     """Takes out of training whatever comes from a file that the evaluation split `other` also reads."""
     if train.table.source.files == other.table.source.files and "split" in other.table.catalog:
-        return train.where(~np.isin(train.index, other.index))  # One file that says itself which rows are which.
+        return train.subset(~np.isin(train.index, other.index))  # One file that says itself which rows are which.
     taken = set(_identities(other)[0])
     files, places = _identities(train)
-    return train.where(~np.array([file in taken for file in files], bool)[places])
+    return train.subset(~np.array([file in taken for file in files], bool)[places])

@@ -10,7 +10,7 @@ import numpy as np
 from datamods.buffers import aligned_empty
 from datamods.errors import DataError
 from datamods.pipeline.fingerprint import identical
-from datamods.pipeline.source import Example, Outcome, Source, decode_all
+from datamods.pipeline.source import Example, Outcome, Source, decode_all, locate
 
 Examples = dict[str, Any]  # Each field is [B, ...], or a list of B arrays if the source calls it ragged.
 
@@ -111,8 +111,8 @@ class _JoinedSource(Source):
         self.tables, self.starts = tables, starts
 
     def _place(self, index: int) -> tuple[Source, int]:
-        part = int(np.searchsorted(self.starts, index, "right")) - 1
-        return self.tables[part].source, int(index - self.starts[part])
+        part, place = locate(self.starts, index)
+        return self.tables[part].source, place
 
     def decode(self, index: int) -> Example:
         source, index = self._place(index)

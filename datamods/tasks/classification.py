@@ -9,8 +9,10 @@ import tensorflow as tf
 
 from datamods import pictures
 from datamods.errors import ConfigError
+from datamods.modules.clips.sampling import knows_videos
 from datamods.modules.few_shot.episodic import Episodic
 from datamods.pipeline.feed import Batch
+from datamods.pipeline.module import DataModule
 from datamods.tasks.base import Rows, Spec, Task
 from datamods.tasks.embedding import project
 
@@ -42,11 +44,12 @@ class Classification(Task):
 
     objective = "accuracy"
 
-    def __init__(self, module: Episodic) -> None:
+    def __init__(self, module: DataModule) -> None:
         super().__init__(module)
         if module.episodic or not module.num_classes:
             raise ConfigError(
-                "This model needs plain batches with class labels. For few-shot data, set data.episode=null."
+                "This model needs plain batches with class labels. For few-shot data, set data.episode=null. "
+                "A source of your own gives them by its `example_labels`."
             )
 
     @functools.cached_property
@@ -69,7 +72,7 @@ class Classification(Task):
 
     def summarise(self, split: str, rows: Rows) -> dict[str, float]:
         scores = {"loss": rows["loss"], "accuracy": rows["rank"] < 1, "top5_accuracy": rows["rank"] < 5}
-        if "chances" in rows and self.module.knows_videos(self.module.split(split)):
+        if "chances" in rows and knows_videos(self.module.split(split)):
             _, starts = np.unique(rows["index"], return_index=True)
             rank = ranks(
                 tf.constant(np.add.reduceat(rows["chances"], starts)), tf.constant(rows["label"][starts])

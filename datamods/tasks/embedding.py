@@ -31,9 +31,10 @@ def embedder(module: Episodic, model: keras.Model) -> Callable[[Split], Iterator
 def project(module: Episodic, model: keras.Model, split: str) -> tuple[np.ndarray, list[str]] | None:
     """Returns the embeddings of a few examples of a few classes, with their class names."""
     try:
-        embed, part = embedder(module, model), module.parts[split][0]
+        embed, part = embedder(module, model), module.data.members[split][0]
     except ConfigError:
         return None
-    index = np.concatenate([rows[:_EXAMPLES_PROJECTED] for rows in list(part.members().values())[:_CLASSES_PROJECTED]])
-    vectors = np.stack(list(embed(Split(part.split.table, index))))
-    return vectors.reshape(len(index), -1), [part.spec.names[label] for label in part.labels[index]]
+    names = part.table.source.class_set.names
+    index = np.concatenate([rows[:_EXAMPLES_PROJECTED] for rows in list(part.by_label().values())[:_CLASSES_PROJECTED]])
+    vectors = np.stack(list(embed(Split(part.table, index))))
+    return vectors.reshape(len(index), -1), [names[label] for label in part.table.catalog["label"][index]]

@@ -11,6 +11,7 @@ from datamods import pictures
 from datamods.errors import ConfigError
 from datamods.modules.few_shot.episodic import Episodic
 from datamods.pipeline.feed import Batch
+from datamods.pipeline.labelling import titles
 from datamods.tasks.base import Rows, Spec, Task
 from datamods.tasks.classification import Classification
 from datamods.tasks.embedding import project
@@ -59,7 +60,10 @@ class Prototypes(Task):
 
     def summarise(self, split: str, rows: Rows) -> dict[str, float]:
         """Gives the mean over episodes with the half-width of its 95% interval, overall and for each data set."""
-        names, metrics = self.module.dataset_names(split), super().summarise(split, {"loss": rows["loss"]})
+        names, metrics = (
+            titles([part.table for part in self.module.data.members[split]]),
+            super().summarise(split, {"loss": rows["loss"]}),
+        )
         groups = {f"{name}/": rows["dataset"] == number for number, name in enumerate(names) if len(names) > 1}
         for prefix, chosen in {"": slice(None), **groups}.items():
             scores = rows["accuracy"][chosen].astype(np.float64)

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from datamods import pictures
-from datamods.formats.files import whole
+from datamods.formats.files import atomic_write
 from datamods.formats.text import read_json
 from datamods.modules.pose.coco import scorable, with_own_ids
 from datamods.modules.pose.module import Pose
@@ -114,7 +114,7 @@ class PoseEstimation(Task):
         if first is not last or not first.people.coco:
             return {}
         raw, results = read_json(first.path), coco_results(rows)
-        with whole(folder / f"keypoints_{split}_results.json") as partial:
+        with atomic_write(folder / f"keypoints_{split}_results.json") as partial:
             partial.write_text(json.dumps(with_own_ids(raw, results)))
         if not sigmas or not importlib.util.find_spec("pycocotools"):
             return {}

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from datamods import pictures
 from datamods.errors import ConfigError
-from datamods.modules.scenes.module import ObjectsRoom
+from datamods.modules.scenes.module import Scenes
 from datamods.pipeline.feed import Batch
 from datamods.tasks.base import Rows, Spec, Task
 
@@ -33,7 +33,7 @@ def adjusted_rand_index(table: tf.Tensor) -> tf.Tensor:
 class Segmentation(Task):
     """Image [H, W, C] to logits [H, W, slots], trained on the masks. A video's frames go through one by one."""
 
-    data = ObjectsRoom
+    data = Scenes
     objective = "foreground_ari"
 
     @functools.cached_property

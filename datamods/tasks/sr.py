@@ -7,7 +7,8 @@ import tensorflow as tf
 
 from datamods.augment.colour import LUMA
 from datamods.augment.kernels.bicubic import cubic
-from datamods.modules.sr.module import SSIM_WINDOW, SuperResolution
+from datamods.modules.sr.module import SuperResolution
+from datamods.modules.sr.sources import SSIM_WINDOW
 from datamods.pipeline.feed import Batch
 from datamods.tasks.base import Spec, Task
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from datamods.errors import TrainingError
-from datamods.formats.files import whole
+from datamods.formats.files import atomic_write
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class Checkpoints:
 
     def write(self, name: str, arrays: Arrays, state: dict[str, Any]) -> None:
         members: dict[str, Any] = {"state": np.array(json.dumps({"format": FORMAT, **state})), **arrays}
-        with whole(self.folder / name) as partial:
+        with atomic_write(self.folder / name) as partial:
             np.savez(partial, **members)
 
     def save(self, arrays: Arrays, state: dict[str, Any], keep: int) -> None:

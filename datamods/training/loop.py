@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from datamods import pictures
 from datamods.errors import ConfigError, DataError, TrainingError, data_error_in, suggest
-from datamods.formats.files import whole
+from datamods.formats.files import atomic_write
 from datamods.training.checkpoints import BEST, Arrays, Checkpoints, snapshot
 from datamods.training.signals import on_stop
 from datamods.training.steps import Stepper
@@ -117,7 +117,7 @@ class Loop:
             else:
                 self.stepper.take_average()
             if self.chief:
-                with whole(self.folder / "model.keras") as partial:
+                with atomic_write(self.folder / "model.keras") as partial:
                     self.stepper.model.save(partial)
         if stopped:
             raise Interrupted(self._signal or signal.SIGTERM, self.step)

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import Field
+import pydantic
 
 from datamods.settings import Count, Positive, Settings, Whole
 
@@ -16,7 +16,7 @@ class Options(Settings):
     """batches to each update"""
     clip_norm: Positive | None = None
     """largest global norm of the gradient"""
-    ema: Annotated[float, Field(gt=0, lt=1)] | None = None
+    ema: Annotated[float, pydantic.Field(gt=0, lt=1)] | None = None
     """decay of a moving average of the weights, such as 0.999; the average is what is validated and saved"""
     eval_every: Count = 500
     """steps between validations, which also draw pictures"""

@@ -60,7 +60,7 @@ class Scorer:
         batches = iter(self.module.eval_dataset(split, self.context))
         if split not in self._steps:
             self._steps[split] = tf.function(self._score_next, autograph=False).get_concrete_function(batches)
-        step, parts, left = self._steps[split], [], self.module.count(split)
+        step, parts, left = self._steps[split], [], self.module.batcher.sampler.count(split)
         with tqdm(desc=f"Scoring {split}", total=left, leave=False, disable=None if progress else True) as bar:
             while left > 0:
                 rows = self._unpacked(step(batches).numpy())

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tensorboard.plugins import projector
-from tensorboard.plugins.hparams import summary_v2 as hparams
-from tensorboard.plugins.image import metadata as image_metadata
+from tensorboard.plugins.hparams import api as hparams
 
 from datamods import pictures
 
@@ -41,7 +40,7 @@ class Summaries:
         sides = [str(side).encode() for side in shown[0].shape[-2:-4:-1]]
         value = tf.constant([*sides, *(pictures.encode(picture, "GIF") for picture in shown)])
         with self._writer.as_default(step):
-            tf.summary.write(tag, value, metadata=image_metadata.create_summary_metadata(tag, ""))
+            tf.summary.write(tag, value, metadata=tf.compat.v1.SummaryMetadata(plugin_data={"plugin_name": "images"}))
 
     def examples(self, tag: str, cells: Sequence[Sequence[np.ndarray]], step: int) -> None:
         """Writes each example's pictures together; animations come as film strips too."""

@@ -22,7 +22,7 @@ from datamods.commands.config import build, compose
 from datamods.commands.console import override
 from datamods.commands.write_configs import rendered
 from datamods.conf_dir import CONF
-from datamods.formats.meta_dataset import read_spec
+from datamods.modules.few_shot.meta_dataset import read_spec
 from datamods.training.summaries import Summaries
 from tests.support import SMALL, events, everything, photos, pixels, result, room, rooms, save, small, take
 
@@ -276,7 +276,7 @@ def test_a_downloaded_archive_stays_inside_our_folder(server, tmp_path, monkeypa
         "sr", f"data.path=http://127.0.0.1:{server[0].server_port}/set.zip", "data.cache.dir=a/b/cache"
     )
     assert len(module.split("train")) == 1
-    assert [file.parent for file in tmp_path.rglob("escaped.txt")] == [Path(module.location)]
+    assert [file.parent for file in tmp_path.rglob("escaped.txt")] == [Path(module.data.paths[0])]
 
 
 def test_names_stay_plain_text_in_tensorboard(tmp_path):

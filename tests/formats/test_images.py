@@ -11,7 +11,31 @@ from PIL import Image, ImageOps
 
 from datamods import DataError, read_image
 from datamods.formats.images import decode_image, resize
-from tests.support import pixels, save
+from tests.support import pixels, save, smooth
+
+
+@pytest.mark.parametrize("number", range(1, 9))
+def test_a_made_up_exif_orientation_is_applied_as_pillow_applies_it(number):
+    exif = Image.Exif()
+    exif[0x0112] = number
+    save("turned.jpg", pixels(0, 9, 14), exif=exif)
+    np.testing.assert_array_equal(read_image("turned.jpg"), ImageOps.exif_transpose(Image.open("turned.jpg")))
+
+
+@pytest.mark.parametrize(("mode", "progressive"), [("CMYK", False), ("L", False), ("RGB", True)])
+def test_made_up_unusual_jpegs(mode, progressive):
+    picture = Image.fromarray(smooth(0, 40, 40)).convert(mode)
+    picture.save("odd.jpg", quality=98, subsampling=0, progressive=progressive)
+    assert np.abs(read_image("odd.jpg").astype(int) - picture.convert("RGB")).mean() < 2
+
+
+@pytest.mark.parametrize(("mode", "bits"), [("1", 1), ("L", 8), ("LA", 8), ("P", 2), ("P", 4), ("P", 8), ("RGBA", 8)])
+def test_made_up_pngs_of_each_kind_agree_with_tensorflow(mode, bits):
+    picture, buffer = Image.fromarray(np.dstack([pixels(0, 9, 7), pixels(1, 9, 7)[..., 0]])), io.BytesIO()
+    (picture.quantize(2**bits) if mode == "P" else picture.convert(mode)).save(buffer, "PNG", bits=bits)
+    rgba = tf.io.decode_png(buffer.getvalue(), 4).numpy().astype(float)
+    alpha = 1 if mode in ("1", "L") else rgba[..., 3:] / 255
+    np.testing.assert_allclose(decode_image(buffer.getvalue()), alpha * rgba[..., :3] + (1 - alpha) * 128, atol=1)
 
 
 def test_every_exif_orientation_comes_out_upright(shared):

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from datamods import DataError
 from datamods.formats.arrays import read_array
 from datamods.formats.kinds import is_video
-from datamods.formats.meta_dataset import read_spec, write_dataset
-from datamods.formats.skeletons import skeleton_from_names
 from datamods.formats.text import read_json
 from datamods.modules.clips.lists import VideoList, read_class_index
+from datamods.modules.few_shot.meta_dataset import read_spec, write_dataset
 from datamods.modules.pose.annotations import read_annotations
+from datamods.modules.pose.skeletons import skeleton_from_names
 from datamods.modules.pose.subjects import Person
 from datamods.pipeline.labels import read_labels
 from datamods.pipeline.listing.finder import Finder
@@ -74,6 +74,34 @@ def test_a_list_reads_the_same_however_it_was_saved(text, encoding):
 def test_an_ambiguous_list_is_an_error_that_names_the_line(text, message):
     with pytest.raises(DataError, match=message):
         listed(text.encode("latin-1"))
+
+
+def test_a_class_index_keeps_its_own_order():
+    Path("classInd.txt").write_text("1 Hammering\r\n2 HammerThrow\r\n3 Archery\r\n")
+    assert read_class_index("classInd.txt") == ["Hammering", "HammerThrow", "Archery"]
+
+
+def test_made_up_specs_of_all_three_kinds():
+    def node(name, *children):
+        return {"wn_id": name, "children_ids": list(children)}
+
+    common = {"name": "n", "class_names": dict(enumerate("abcd")), "images_per_class": dict(enumerate([5, 6, 7, 8]))}
+    graphs = {"TRAIN": [node("top", "a", "b"), node("a"), node("b")], "VALID": [node("c")], "TEST": [node("d")]}
+    kinds = {
+        "": {"classes_per_split": {"TRAIN": 2, "VALID": 1, "TEST": 1}},
+        "BiLevel": {
+            "superclasses_per_split": dict.fromkeys(graphs, 1),
+            "classes_per_superclass": dict(enumerate([2, 1, 1])),
+        },
+        "Hierarchical": {
+            "split_subgraphs": graphs,
+            "images_per_class": {"TRAIN": {"a": 5, "b": 6, "top": 11}, "VALID": {"c": 7}, "TEST": {"d": 8}},
+        },
+    }
+    for (kind, entries), families in zip(kinds.items(), ([], [[0, 1], [2], [3]], [[0, 1]])):
+        Path("spec.json").write_text(json.dumps(common | entries | {"__class__": f"{kind}DatasetSpecification"}))
+        spec = read_spec("spec.json")
+        assert (spec.splits, spec.counts, spec.families) == ([0, 0, 1, 2], [5, 6, 7, 8], families)
 
 
 def test_ucf101s_own_lists(shared):

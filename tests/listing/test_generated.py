@@ -45,7 +45,7 @@ def check(module, truth, others, outcomes):
         return
     outcomes["read"] += 1
     assert found == truth and sum(map(len, module.splits.values())) == len(truth)
-    assert sorted(map(os.path.relpath, module.tables[0].source.listing.ignored)) == sorted(others)
+    assert sorted(map(os.path.relpath, module.data.tables[0].source.listing.ignored)) == sorted(others)
 
 
 def test_generated_trees():

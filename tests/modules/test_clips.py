@@ -52,8 +52,9 @@ def test_a_wrong_record_shape_suggests_the_right_one():
         datamods.Clips(path=records(pixels(0, 16, 128, 171))).prepare()
 
 
-def test_c3ds_own_preprocessing(shared):
-    bgr, mean = pixels(0, 16, 27, 48), shared / "c3d/crop_mean.npy"
+def test_c3ds_own_preprocessing(real):
+    np.save("crop_mean.npy", pixels(1, 16, 112, 112) / np.float32(2))
+    bgr, mean = pixels(0, 16, 27, 48), real / "c3d/crop_mean.npy" if real else "crop_mean.npy"
     module = datamods.Clips(path=records(bgr), record_shape=(16, 27, 48), squash=True, pixels="bgr255", mean=mean)
     (ours,) = everything(module)["clip"]
     np.testing.assert_allclose(ours, tf.compat.v1.image.resize(bgr, [112, 112]) - np.load(mean), atol=0.51)
@@ -96,8 +97,10 @@ def test_temporal_sampling_of_frame_folders():
     ]
 
 
-def test_the_real_videos_give_the_same_batches_cached_or_not(shared):
-    module = datamods.Clips(path=shared / "video", size=48, frames=8, stride=2, val_fraction=0, mean=None)
+def test_videos_give_the_same_batches_cached_or_not(real):
+    module = datamods.Clips(
+        path=real / "video" if real else videos(each=4), size=48, frames=8, stride=2, val_fraction=0, mean=None
+    )
     assert len(module.split("train")) == 8
     cached, direct = (take(one.train_dataset(), 2) for one in (module, module.replace(cache=Cache(enabled=False))))
     np.testing.assert_array_equal(joined(cached)["clip"], joined(direct)["clip"])
@@ -113,13 +116,30 @@ def test_ucf101s_lists_give_its_class_ids_and_count_absent_videos(shared):
     assert module.num_classes == 101
 
 
+def test_lists_like_ucf101s_give_their_class_ids_and_count_absent_videos():
+    for name in ("Run/v_Run_g08_c01", "Sit/v_Sit_g09_c01", "Sit/v_Sit_g01_c01"):
+        video(f"ucf/{name}.avi", moving(len(name) + int(name[-5]), 4))
+    Path("lists").mkdir()
+    Path("lists/classInd.txt").write_text("1 Sit\r\n2 Jump\r\n3 Run\r\n")
+    Path("lists/train.txt").write_text(
+        "Jump/v_Jump_g08_c01.avi 2\r\nRun/v_Run_g08_c01.avi 3\r\nSit/v_Sit_g09_c01.avi 1\r\n"
+    )
+    Path("lists/test.txt").write_text("Sit/v_Sit_g01_c01.avi\r\n")
+    module = datamods.Clips(path="lists/train.txt", val_path="lists/test.txt", video_dir="ucf", size=16, eval_clips=1)
+    with pytest.raises(DataError, match=r"line 1: .*v_Jump_g08_c01.avi is missing"):
+        module.prepare()
+    module = module.replace(skip_bad=True)
+    assert [everything(module, split)["label"].tolist() for split in ("train", "val")] == [[2, 0], [0]]
+    assert module.class_names == ["Sit", "Jump", "Run"]
+
+
 def test_a_ucf101_group_never_straddles_the_split():
     for name, group, clip in itertools.product(("Run", "Sit"), range(1, 6), range(1, 4)):
         video(f"ucf/{name}/v_{name}_g{group:02}_c{clip:02}.avi", moving(ord(name[0]) * 100 + 10 * group + clip, 4))
     module = datamods.Clips(path="ucf", size=16, val_fraction=0.4)
     held = module.split("val").index
     assert len(held) == 12 and set(np.bincount(held // 3)) <= {0, 3}
-    assert module.class_counts("val") == {"Run": 6, "Sit": 6}
+    assert module.data.labelling.counts(module.data.members["val"]) == {"Run": 6, "Sit": 6}
 
 
 def test_class_ids_are_those_of_training_in_every_split():

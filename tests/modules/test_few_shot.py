@@ -18,6 +18,7 @@ from tests.support import (
     joined,
     pixels,
     png,
+    save,
     take,
     vectors,
     write_records,
@@ -158,11 +159,25 @@ def test_noise_for_the_support_set_alone_has_its_std_on_the_output_scale():
     assert (batch["support_image"] - plain["support_image"]).std() == pytest.approx(0.3, rel=0.03)
 
 
+def test_nested_class_folders_hold_out_whole_superclasses():
+    for alphabet, letter, number in np.ndindex(4, 5, 2):
+        save(
+            f"letters/alphabet{alphabet}/letter{letter}/{number}.png",
+            pixels(100 * alphabet + 10 * letter + number, 4, 4),
+        )
+    module = datamods.FewShot(path="letters", size=4, episode={"shots": 1, "queries": 1})
+    alphabets = [{Path(name).parts[-3] for name in module.example_names(split)} for split in ("train", "val")]
+    assert (len(alphabets[0]), len(alphabets[1])) == (3, 1) and not alphabets[0] & alphabets[1]
+
+
 def test_omniglot_holds_out_whole_alphabets(shared):
     with zipfile.ZipFile(shared / "omniglot/images_background_small1.zip") as archive:
         archive.extractall("omniglot")
     module = datamods.FewShot(path="omniglot", size=105)
-    alphabets = [{name.split("/")[0] for name in module.class_counts(split)} for split in ("train", "val")]
+    alphabets = [
+        {name.split("/")[0] for name in module.data.labelling.counts(module.data.members[split])}
+        for split in ("train", "val")
+    ]
     assert (len(alphabets[0]), len(alphabets[1])) == (4, 1) and not alphabets[0] & alphabets[1]
     assert (
         sum((images[..., 0] == -1).sum() for split in module.splits.values() for images in module.inputs(split))

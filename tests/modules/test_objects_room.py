@@ -6,11 +6,20 @@ import tensorflow as tf
 
 import datamods
 from datamods import ConfigError, DataError
-from datamods.demo.scenes import demo_scenes
-from datamods.formats.scenes import LAYOUTS, layout_of
-from tests.support import everything, example, room, rooms, take, write_records
+from datamods.modules.scenes.demo import demo_scenes
+from datamods.modules.scenes.records import LAYOUTS, layout_of
+from tests.support import everything, example, room, rooms, take, tetrominoes, write_records
 
 SUMS = [63600, 95400, 79500, 79500, 63600, 63600, 79500, 63600, 79500, 79500]
+
+
+def test_a_made_up_tetrominoes_file():
+    path, written = tetrominoes()
+    scenes = everything(datamods.load("tetrominoes", f"data.path={path}", "data.val_fraction=0"))
+    for name in written[0]:
+        scale = 255 if name in ("image", "mask") else 1
+        np.testing.assert_allclose(scale * scenes[name], [scene[name] for scene in written], atol=1e-4)
+    np.testing.assert_equal(take(datamods.read_scenes(path, dataset="tetrominoes"), 99), written)
 
 
 def test_the_real_tetrominoes_file(shared):

@@ -13,8 +13,9 @@ from scipy.io import savemat
 import datamods
 from datamods import Cache, DataError
 from datamods.modules.pose.annotations import read_annotations
+from datamods.modules.pose.skeletons import load_skeleton
 from datamods.pipeline.account import account
-from datamods.pipeline.cache import folder_size
+from datamods.pipeline.cache.folder import folder_size
 from datamods.tasks import PoseEstimation
 from datamods.tasks.peaks import decode_heatmaps
 from datamods.tasks.pose import coco_results, oks
@@ -39,12 +40,25 @@ def scored(module, change=lambda heatmaps: heatmaps):
     return task, rows, task.summarise("train", rows)
 
 
-def test_a_dot_on_a_joint_the_keypoint_and_the_peak_agree_under_every_op(shared):
-    raw = json.loads((shared / "keypoints/coco/test_coco.json").read_text())
+@pytest.fixture
+def coco(real):
+    """A file of 12 people with COCO's joints."""
+    if real:
+        return real / "keypoints/coco/test_coco.json"
+
+    def complete(raw):
+        for person in raw["annotations"]:
+            person |= {"area": 1200, "num_keypoints": 17, "iscrowd": 0}
+
+    return people(names=load_skeleton("coco").names, change=complete)
+
+
+def test_a_dot_on_a_joint_the_keypoint_and_the_peak_agree_under_every_op(coco):
+    raw = json.loads(coco.read_text())
     wrists = [person for person in raw["annotations"] if person["keypoints"][3 * 9 + 2]]  # The left wrist is joint 9.
     photos = {image["id"]: image for image in raw["images"]}
     for person in wrists:  # Each gets a copy of the photo, whose red channel holds the dot alone.
-        image = np.array(Image.open(shared / "keypoints/coco" / photos[person["image_id"]]["file_name"]))
+        image = np.array(Image.open(coco.parent / photos[person["image_id"]]["file_name"]))
         y, x = np.mgrid[: image.shape[0], : image.shape[1]] - np.reshape(person["keypoints"][28:26:-1], (2, 1, 1))
         image[..., 0] = np.rint(255 * np.exp(-(x**2 + y**2) / (2 * max(max(person["bbox"][2:]) / 70, 1) ** 2)))
         save(f"{person['id']}.png", image, compress_level=0)
@@ -88,14 +102,22 @@ def test_true_heatmaps_of_the_real_files_score_perfectly(shared, name, count, la
     assert module.layout.mirror and (name == "mpii") == (module.layout.sigmas is None)
 
 
-def test_pycocotools_accepts_the_export_and_agrees_on_oks(shared, tmp_path):
-    path = shared / "keypoints/coco/test_coco.json"
-    module = datamods.Pose(path=path, val_fraction=0)
+@pytest.mark.parametrize("name", ["coco", "aic", "mpii", "hand"])
+def test_true_heatmaps_of_made_up_files_score_perfectly(name):
+    path = people(names=load_skeleton(name).names)
+    _, rows, metrics = scored(datamods.Pose(path=path, val_fraction=0, skeleton=name))
+    written = np.array([person["keypoints"] for person in json.loads(path.read_text())["annotations"]])
+    np.testing.assert_array_equal(rows["source_keypoints"] - 0.5, written.reshape(12, -1, 3)[..., :2])
+    assert (metrics["pck@0.05"], metrics["loss"], metrics.get("oks", 1)) == (1, 0, pytest.approx(1, abs=1e-4))
+
+
+def test_pycocotools_accepts_the_export_and_agrees_on_oks(coco, tmp_path):
+    module = datamods.Pose(path=coco, val_fraction=0)
     task, rows, metrics = scored(module)
     assert metrics["pck@0.05"] == 1 and task.export("train", rows, tmp_path)["coco_ap"] == 1
     task, rows, metrics = scored(module, lambda heatmaps: np.roll(heatmaps, 1, axis=2))
     task.export("train", rows, tmp_path)
-    truth = COCO(path)
+    truth = COCO(coco)
     scorer = COCOeval(truth, truth.loadRes("keypoints_train_results.json"), "keypoints")
     scorer.evaluate()
     theirs = np.concatenate(
@@ -105,10 +127,11 @@ def test_pycocotools_accepts_the_export_and_agrees_on_oks(shared, tmp_path):
     assert 0.2 < metrics["oks"] < 0.95 and len(coco_results(rows)) == 12
 
 
-def test_pckh_with_mpiis_head_boxes(shared):
-    sides = np.array([1000, 1000, 1000, 1, 1])
+def test_pckh_with_mpiis_head_boxes(real):
+    path = real / "keypoints/mpii" if real else people(count=3, names=load_skeleton("mpii").names)
+    sides = np.array([1000, 1000, 1000, 1, 1, *[1] * (not real)])
     savemat("gt_valid.mat", {"headboxes_src": np.array([[0 * sides] * 2, [sides] * 2])})
-    module = datamods.Pose(path=shared / "keypoints/mpii", val_fraction=0, head_boxes="gt_valid.mat")
+    module = datamods.Pose(path=path, val_fraction=0, head_boxes="gt_valid.mat")
     _, rows, metrics = scored(module, lambda heatmaps: np.roll(heatmaps, 1, axis=2))
     counted = np.delete(rows["labelled"], [6, 7], axis=1).sum(axis=1)
     assert metrics["pckh@0.5"] == pytest.approx(counted[:3].sum() / counted.sum())

@@ -9,7 +9,7 @@ import pytest
 
 import datamods
 from datamods import ConfigError, DataError
-from datamods.formats.skeletons import Skeleton, load_skeleton, skeleton_from_names
+from datamods.modules.pose.skeletons import Skeleton, load_skeleton, skeleton_from_names
 from datamods.tasks import PoseEstimation
 from tests.listing.support import make, names, told, write
 from tests.support import everything, people, pixels, save, take

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image
-from skimage.metrics import structural_similarity
+from skimage.color import rgb2ycbcr
+from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 import datamods
 from datamods import ConfigError, DataError
-from datamods.tasks.sr import ssim
+from datamods.tasks.sr import Upscaling, ssim
 from tests.support import photos, pixels, result, save, smooth, take
 
 
@@ -110,6 +111,23 @@ def test_bicubic_scores_are_the_published_ones(shared, cli, name, scale, low, ex
 def test_our_reduction_matches_the_published_inputs(shared):
     low = take(datamods.SuperResolution(path=shared / "sr/Set5/HR/woman.png").eval_dataset("train"))[0]["low"][0]
     assert np.abs(255 * low - np.asarray(Image.open(shared / "sr/Set5/LR_bicubic/X4/womanx4.png"))).max() < 2.01
+
+
+@pytest.mark.parametrize("scale", [3, 4])
+def test_the_reduction_and_the_bicubic_score_are_pillows_away_from_the_edge(scale):
+    """Pillow's kernel is MATLAB's too, but it renormalises at the edge, which is flat here."""
+    high = np.pad(smooth(0, 24, 36) // 2 + pixels(0, 24, 36) // 4, [(24, 24), (24, 24), (0, 0)], constant_values=90)
+    save("one/a.png", high)
+    module = datamods.SuperResolution(path="one", scale=scale)
+    batch, picture = next(iter(module.eval_dataset("train"))), Image.fromarray(high)
+    low = picture.resize((84 // scale, 72 // scale), Image.Resampling.BICUBIC)
+    np.testing.assert_allclose(255 * batch["low"][0], low, atol=1.01)
+    truth, enlarged = (
+        np.rint(rgb2ycbcr(np.asarray(one))[scale:-scale, scale:-scale, 0])
+        for one in (picture, low.resize(picture.size, Image.Resampling.BICUBIC))
+    )
+    ours = Upscaling(module).score(batch, batch["high"])["bicubic_psnr"][0]
+    assert ours.numpy() == pytest.approx(peak_signal_noise_ratio(truth, enlarged, data_range=255), abs=0.03)
 
 
 def test_ssim_agrees_with_scikit_image():

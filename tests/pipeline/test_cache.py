@@ -13,7 +13,7 @@ import pytest
 import datamods
 from datamods import Cache, CacheError, Source
 from datamods.pipeline import store
-from datamods.pipeline.opening import open_table
+from datamods.pipeline.cache.entry import open_table
 from tests.support import everything, pixels, rooms, save, small, take
 
 # A source of numbered files that records each decode, and can kill its process at one of them.

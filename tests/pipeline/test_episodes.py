@@ -6,8 +6,8 @@ from scipy import stats
 
 from datamods import DataError, Episode
 from datamods.draws import Draws, mix, root_key
-from datamods.formats.meta_dataset import read_spec
-from datamods.pipeline.episodes import Classes, Sampler, distinct, draw_episodes
+from datamods.modules.few_shot.episodes import Classes, EpisodeSampler, distinct, sample_episodes
+from datamods.modules.few_shot.meta_dataset import DatasetSpec, read_spec
 
 VARIABLE = Episode(ways=None, shots=None, queries=None)
 
@@ -16,8 +16,12 @@ def episodes(episode, sizes, count, seed=0, **hierarchy):
     """Returns each episode's support and query as (example, label, class) columns."""
     starts = np.cumsum([0, *sizes])
     members = {label: np.arange(starts[label], starts[label + 1]) for label, size in enumerate(sizes) if size}
-    sampler = Sampler(episode, Classes("data", members, [f"c{label}" for label in range(len(sizes))], **hierarchy))
-    index, label = draw_episodes([sampler], np.zeros(count, int), Draws(mix(root_key(seed, "test"), np.arange(count))))
+    sampler = EpisodeSampler(
+        episode, Classes("data", members, [f"c{label}" for label in range(len(sizes))], **hierarchy)
+    )
+    index, label = sample_episodes(
+        [sampler], np.zeros(count, int), Draws(mix(root_key(seed, "test"), np.arange(count)))
+    )
     rows = np.stack([index, label, np.searchsorted(starts, index, "right") - 1], axis=-1)
     return [[half[half[:, 0] >= 0].T for half in np.split(row, [episode.support_size])] for row in rows]
 
@@ -68,8 +72,10 @@ def test_fixed_episodes_draw_evenly_from_whole_classes():
 
 
 @pytest.mark.parametrize("name", ["omniglot", "ilsvrc_2012"])
-def test_the_hierarchies_of_the_real_specs(shared, name):
-    spec = read_spec(shared / f"meta_dataset_specs/{name}_dataset_spec.json")
+def test_episodes_keep_to_a_hierarchy(real, name):
+    families = [list(range(first, first + 8)) for first in range(0, 160, 8)]
+    spec = DatasetSpec(name, [""] * 160, [2] * 160, families=families, graph=name != "omniglot")
+    spec = read_spec(real / f"meta_dataset_specs/{name}_dataset_spec.json") if real else spec
     sizes, hierarchy = [20 * (split == 2) for split in spec.splits], {"families": spec.families, "graph": spec.graph}
     families = list(map(set, spec.families))
     for support, _ in episodes(VARIABLE, sizes, 100, **hierarchy):

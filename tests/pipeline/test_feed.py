@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 import datamods
 from datamods.augment import Canvas, Field, Frame, picture_ops
 from datamods.augment.augmenter import Augmenter
-from datamods.pipeline.datasets import as_dataset
 from datamods.pipeline.feed import Feed, Planned, ReplicaSlice
+from datamods.tf_data.datasets import as_dataset
 from datamods.views import Views
 from tests.support import ROOT, SMALL, joined, photos, pixels, rooms, save, small, take
 

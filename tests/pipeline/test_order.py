@@ -13,7 +13,7 @@ from scipy import stats
 
 import datamods
 import datamods.augment
-from datamods.pipeline.order import Order
+from datamods.pipeline.sampling import Order
 from datamods.pipeline.splits import held_out, spread
 from datamods.testing import check_datamodule
 from tests.support import SMALL, everything, joined, photos, rooms, small, take, vectors

@@ -22,6 +22,7 @@ from tests.support import (
     rooms,
     small,
     take,
+    tetrominoes,
     train,
     weights,
 )
@@ -69,11 +70,11 @@ def test_the_pictures_are_of_the_batch_that_was_fed(cli):
     np.testing.assert_allclose(picture[158:286:2, :128:2], 255 * fed, atol=0.51)
 
 
-def test_a_file_with_fewer_scenes_than_a_batch_trains_with_extra_evaluation_sets(cli, shared):
+def test_a_file_with_fewer_scenes_than_a_batch_trains_with_extra_evaluation_sets(cli):
     cli(
         "train",
         "data=tetrominoes",
-        f"data.path={shared}/multi_object/tetrominoes_mini.tfrecords",
+        f"data.path={tetrominoes()[0]}",
         "trainer.steps=2",
         "hydra.run.dir=t",
     )

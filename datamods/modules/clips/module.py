@@ -1,30 +1,29 @@
 """Clip classification."""
 
-import dataclasses
 import functools
 import operator
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, BinaryIO, Literal
 
 import numpy as np
 
 from datamods import pictures
 from datamods.augment import Brightness, Canvas, Contrast, Cutmix, Field, Flip, Frame, Hue, Mixup, picture_ops
-from datamods.demo.clips import write_motions
 from datamods.errors import ConfigError
-from datamods.formats.clip_records import read_mean_clip
 from datamods.formats.files import absolute
-from datamods.modules.clips.sources import ClipRecordSource, clip_source, frame_numbers
-from datamods.pipeline.data import Fraction
+from datamods.modules.clips.demo import write_motions
+from datamods.modules.clips.records import encode_clip, read_mean_clip
+from datamods.modules.clips.sampling import ByVideo, ClipsOfVideos, frame_numbers
+from datamods.modules.clips.sources import clip_source
+from datamods.pipeline.converting import Converted, write_splits
 from datamods.pipeline.feed import Batch
-from datamods.pipeline.labels import class_caption, names_of, relabelled
-from datamods.pipeline.listing.hints import Columns, Hints
-from datamods.pipeline.module import Border, DataModule, Ops, Picks
+from datamods.pipeline.listing.hints import Columns
+from datamods.pipeline.module import Border, DataModule, Demo, Ops
+from datamods.pipeline.sampling import Picks
 from datamods.pipeline.source import Source
 from datamods.pipeline.splits import Split
 from datamods.pipeline.table import Examples
-from datamods.settings import Count, Location, Side, Size
+from datamods.settings import Count, Fraction, Location, Mark, Side, Size
 from datamods.views import Views, shapes_of
 
 _MEAN_VIDEOS = 256
@@ -36,15 +35,15 @@ class Clips(DataModule):
     val_fraction: Fraction | None = None  # type: ignore[assignment]
     """share of videos held out if nothing else gives validation data; null is 0.1, and none of records"""
     batch_size: Count = 8
-    columns: Columns = Columns()
+    columns: Annotated[Columns, Mark("hint", "columns")] = Columns()
     """a list's columns, by header or by number from 0, where the file does not say"""
-    own_names: bool = False
+    own_names: Annotated[bool, Mark("hint", "own_names")] = False
     """true: folders that share file names hold unrelated examples, not pictures and their masks"""
-    video_dir: Location | None = None
+    video_dir: Annotated[Location | None, Mark("hint", "media_dir")] = None
     """the folder that a list's paths start from; null looks beside the list and one level up"""
     record_shape: tuple[Count, Side, Side] = (16, 270, 480)
     """[frames, height, width] of records, which do not store it"""
-    classes: list[str] | None = None
+    classes: Annotated[list[str] | None, Mark("hint", "classes")] = None
     """class names in the order of their ids; null takes them from the training data"""
     frames: Count = 16
     """in a clip; shorter videos are looped"""
@@ -72,62 +71,27 @@ class Clips(DataModule):
         flip=Flip(), brightness=Brightness(), contrast=Contrast(), hue=Hue(), mixup=Mixup(p=0), cutmix=Cutmix(p=0)
     )
 
-    def hints(self, path: str) -> Hints:
-        said: dict[str, Any] = {"columns": self.columns, "media_dir": self.video_dir, "own_names": self.own_names}
-        return dataclasses.replace(super().hints(path), classes=self.classes or (), **said)
-
     def source(self, path: str) -> Source:
         if self.short_side and self.short_side < min(self.size):
             raise ConfigError(f"data.short_side={self.short_side} is less than data.size={list(self.size)}. Raise it.")
+        if self.squash and self.short_side and self.data.divides:
+            raise ConfigError(
+                "data.short_side does nothing with data.squash=true, which resizes straight to data.size. Unset it."
+            )
         short = 0 if self.squash else self.short_side or round(min(self.size) * 8 / 7)
         cover = (max(short, self.size[0]), max(short, self.size[1]))
-        return clip_source(path, self.hints(path), self.record_shape, cover=cover, squash=self.squash)
+        return clip_source(path, self.data.hints(path), self.record_shape, cover=cover, squash=self.squash)
 
-    def idle_settings(self) -> Iterator[str]:
-        yield from super().idle_settings()
-        if self.squash and self.short_side:
-            yield "data.short_side does nothing with data.squash=true, which resizes straight to data.size"
+    def demo_data(self) -> Demo:
+        return "clips", write_motions
 
-    def hold_out(self, split: Split) -> tuple[Split, Split]:
-        if self.knows_videos(split):
-            return self.hold_out_share(split, 0.1 if self.val_fraction is None else self.val_fraction)
-        if self.val_fraction:
-            raise ConfigError(
-                f"data.val_fraction={self.val_fraction} cannot apply to {split.table.source.path}: records name no "
-                "video, so clips of one video would land in both splits. Unset it, and give data.val_path."
-            )
-        self.split_notes.append("nothing is held out, since records name no video: data.val_path gives validation data")
-        return self.hold_out_share(split, 0)
+    def splitter(self) -> ByVideo:
+        return ByVideo(
+            0.1 if self.val_fraction is None else self.val_fraction, self.group, self.val_fraction is not None
+        )
 
-    def write_demo(self, path: Path) -> None:
-        write_motions(path)
-
-    @functools.cached_property
-    def class_names(self) -> list[str]:
-        return self.classes or names_of(next(iter(self.splits.values())).table.catalog)
-
-    @functools.cached_property
-    def labels(self) -> dict[Split, np.ndarray]:
-        return {split: relabelled(split, self.class_names, bool(self.classes)) for split in self.splits.values()}
-
-    def class_counts(self, split: str) -> dict[str, int]:
-        labels = self.labels[self.split(split)][self.split(split).index]
-        return dict(zip(self.class_names, np.bincount(labels, minlength=len(self.class_names)).tolist()))
-
-    def knows_videos(self, split: Split) -> bool:
-        """Records do not say which video they are from."""
-        return not isinstance(split.table.source, ClipRecordSource)
-
-    def clips_of_each(self, split: Split) -> int:
-        return self.eval_clips if self.knows_videos(split) else 1
-
-    def count(self, split: str) -> int:
-        return super().count(split) * self.clips_of_each(self.split(split))
-
-    def eval_picks(self, split: str, positions: np.ndarray) -> Picks:
-        rows, numbers = np.divmod(positions, self.clips_of_each(self.split(split)))
-        index = self.split(split).index[rows]
-        return Picks(index, fields={"clip_number": numbers, "label": self.labels[self.split(split)][index]})
+    def sampler(self) -> ClipsOfVideos:
+        return ClipsOfVideos(self.data, self.batch_size, self.seed, self.eval_clips)
 
     def _clips(self, split: Split, index: np.ndarray, phases: np.ndarray) -> tuple[Any, np.ndarray]:
         """Returns a clip of each video, and by how much (x, y) its frames are larger than `size`."""
@@ -138,14 +102,9 @@ class Clips(DataModule):
         return clips, shapes[:, 2:0:-1] - self.size[::-1]
 
     def read(self, split: Split, picks: Picks) -> Examples:
-        count, draws = self.clips_of_each(split), picks.draws
-        if draws is None:
-            phases = picks.fields["clip_number"] / (count - 1) if count > 1 else np.full(len(picks.index), 0.5)
-        else:
-            phases = draws.named("time").uniform()
-        clips, slack = self._clips(split, picks.index, phases)
+        (clips, slack), draws = self._clips(split, picks.index, self.sampler().phases(split, picks)), picks.draws
         corner = draws.named("window").integers(0, slack, (2,)) if draws and self.augment is not None else slack // 2
-        return {"clip": clips, "corner": corner, "label": self.labels[split][picks.index]}
+        return {"clip": clips, "corner": corner}
 
     def _in_output(self, rgb255: Any) -> Any:
         return rgb255 * (1 / 255) if self.pixels == "rgb" else rgb255[..., ::-1]
@@ -175,11 +134,6 @@ class Clips(DataModule):
             total += window.reshape(-1, 3 * self.size[1]).sum(axis=0, dtype=np.uint32).reshape(-1, 3).sum(axis=0)
         return total / (len(chosen) * self.frames * self.size[0] * self.size[1])
 
-    @property
-    def input_range(self) -> tuple[float, float]:
-        top = 1 if self.pixels == "rgb" else 255
-        return 0.0 - float(self.subtracted.max()), top - float(self.subtracted.min())
-
     def fitted(self) -> dict[str, Any]:
         return {"classes": self.class_names} | ({"mean": self.subtracted.tolist()} if self.mean == "auto" else {})
 
@@ -198,12 +152,25 @@ class Clips(DataModule):
     def pair(self, batch: Batch) -> tuple[Any, Any]:
         return batch["clip"], batch["label"]
 
-    def restore(self, clip: np.ndarray) -> np.ndarray:
+    def _restored(self, clip: np.ndarray) -> np.ndarray:
         """Returns a finished clip as RGB in 0 to 255."""
         return (clip + self.subtracted) * 255 if self.pixels == "rgb" else (clip + self.subtracted)[..., ::-1]
 
     def draw(self, example: Batch) -> np.ndarray:
-        return pictures.enlarged(pictures.to_pixels(self.restore(example["clip"]), (0, 255)))
+        return pictures.enlarged(pictures.to_pixels(self._restored(example["clip"]), (0, 255)))
 
-    def caption(self, example: Batch) -> str:
-        return class_caption(self.class_names, example["label"])
+    def write_mean(self, file: BinaryIO, clip: np.ndarray) -> str:
+        """For `datamods stats`: writes the mean of finished clips as C3D has it, and returns what that is."""
+        np.save(file, self._restored(clip)[..., ::-1].astype(np.float32))
+        return "the mean clip (BGR, 0 to 255)"
+
+    def convert(self, folder: Path, shards: int) -> Converted:
+        frames, *size = self.record_shape
+        module = self.replace(frames=frames, size=size, squash=True, short_side=None, mean=None, pixels="rgb").prepare()
+        count = write_splits(
+            module, folder, shards, lambda e: encode_clip(pictures.to_pixels(e["clip"], (0, 1)), int(e["label"]))
+        )
+        (folder / "classInd.txt").write_text(
+            "".join(f"{at} {name}\n" for at, name in enumerate(module.data.labelling.names, 1)), "utf-8"
+        )
+        return count, {"record_shape": str(list(module.record_shape)).replace(" ", "")}

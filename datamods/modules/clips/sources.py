@@ -10,10 +10,8 @@ import numpy as np
 from datamods.draws import name_hash
 from datamods.errors import DataError, located
 from datamods.formats import kinds
-from datamods.formats.clip_records import decode_clip
 from datamods.formats.example import Features
 from datamods.formats.images import covering
-from datamods.formats.meta_dataset import record_label
 from datamods.formats.video import Excerpt, FrameFolder, LazyClip, Scaling, Video
 from datamods.modules.clips.frames import Frames, frames_among, list_video_folders, media_in
 from datamods.modules.clips.lists import (
@@ -26,13 +24,14 @@ from datamods.modules.clips.lists import (
     cut_name,
     list_labels,
 )
+from datamods.modules.clips.records import decode_clip
+from datamods.pipeline.cache.entry import MAX_EXAMPLE_BYTES
 from datamods.pipeline.listing.finder import Finder
 from datamods.pipeline.listing.hints import Hints
 from datamods.pipeline.listing.lists import Lists, list_files_in
 from datamods.pipeline.listing.records import list_records
 from datamods.pipeline.listing.scan import Scan
 from datamods.pipeline.listing.table import Listing
-from datamods.pipeline.opening import MAX_EXAMPLE_BYTES
 from datamods.pipeline.records import RecordSource
 from datamods.pipeline.source import Catalog, Example, ListedSource, Source
 
@@ -47,17 +46,6 @@ def _scaling(cover: tuple[int, int], squash: bool) -> Scaling:
     return Scaling(lambda _: cover, "legacy") if squash else Scaling(lambda shape: covering(shape, cover))
 
 
-def frame_numbers(lengths: np.ndarray, phases: np.ndarray, frames: int, stride: int, spread: bool) -> np.ndarray:
-    """Returns [B, frames]: each video's clip at its phase, from 0 for the earliest to 1 for the latest.
-
-    A short video is looped.
-    """
-    lengths, phases, steps = lengths[:, None], phases[:, None], np.arange(frames)
-    slack = (lengths - (frames - 1) * stride - 1).clip(0)
-    run = (np.minimum((phases * (slack + 1)).astype(int), slack) + steps * stride) % lengths
-    return np.where(spread & (lengths >= frames), ((steps + phases.clip(0, 0.999)) * lengths / frames).astype(int), run)
-
-
 class ClipRecordSource(RecordSource):
     ragged = frozenset({"clip"})
     labelled = True
@@ -70,7 +58,7 @@ class ClipRecordSource(RecordSource):
         self.shape, self.scaling = shape, _scaling(cover, squash)
 
     def label(self, origin: int, features: Callable[[], Features]) -> int:
-        return record_label(features())
+        return features().label("label")
 
     def decode_record(self, features: Features) -> Example:
         return {"clip": self.scaling(decode_clip(features, self.shape))}

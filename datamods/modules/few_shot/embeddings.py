@@ -2,18 +2,21 @@
 
 import math
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 
 from datamods import pictures
 from datamods.augment import Canvas, Field, Frame, Mixup, Noise
-from datamods.demo.pictures import write_vectors
-from datamods.errors import ConfigError
+from datamods.errors import ConfigError, DataError
 from datamods.formats.files import absolute
+from datamods.modules.few_shot.demo import write_vectors
 from datamods.modules.few_shot.episodic import Episodic
-from datamods.modules.few_shot.sources import LabelledSource, embedding_source
-from datamods.pipeline.module import Ops
-from datamods.settings import Location
+from datamods.modules.few_shot.sources import embedding_source
+from datamods.pipeline.converting import Converted
+from datamods.pipeline.module import Demo, Ops
+from datamods.pipeline.source import Source
+from datamods.settings import OF_THE_FILES, Location
 
 
 class Embeddings(Episodic):
@@ -21,7 +24,7 @@ class Embeddings(Episodic):
 
     field = "embedding"
 
-    labels_path: Location | None = None
+    labels_path: Annotated[Location | None, OF_THE_FILES] = None
     """labels for a .npy path: .npy, text or a CSV, or a glob with one to a shard; null looks beside each array"""
     val_labels_path: Location | None = None
     """the same for val_path"""
@@ -34,23 +37,29 @@ class Embeddings(Episodic):
             if getattr(self, f"{start}labels_path") and not isinstance(getattr(self, f"{start}path"), str):
                 raise ConfigError(f"data.{start}labels_path needs one data.{start}path: the arrays that it labels.")
 
-    def source(self, path: str) -> LabelledSource:
-        split = next((name for name, given in self.evaluation_paths().items() if given == path), None)
-        setting = f"{split}_labels_path" if split and path not in self._paths else "labels_path"
+    def source(self, path: str) -> Source:
+        split = next((name for name, given in self.data.evaluation_paths.items() if given == path), None)
+        setting = f"{split}_labels_path" if split and path not in self.data.paths else "labels_path"
         labels = getattr(self, setting)
-        return embedding_source(path, labels and absolute(labels), setting, self.hints(path))
+        return embedding_source(path, labels and absolute(labels), setting, self.data.hints(path))
 
-    def write_demo(self, path: Path) -> None:
-        write_vectors(path)
+    def demo_data(self) -> Demo:
+        return "embeddings", write_vectors
 
     def canvas(self, training: bool) -> Canvas:
+        firsts = {table.source.path: table.read(table.index[:1])[self.field].shape[1:] for table in self.data.tables}
+        if len(set(firsts.values())) > 1:
+            raise DataError(f"The data sets differ in shape: {firsts}. Use embeddings from one model.")
         fields = {"embedding": Field("vector"), "label": Field("label")}
         classes = None if self.episode else self.num_classes
         return Canvas(fields=fields, frame=Frame(size=None), input="embedding", classes=classes)
 
-    def draw_one(self, value: np.ndarray) -> np.ndarray:
+    def show(self, value: np.ndarray) -> np.ndarray:
         """The first 1,024 values as a square: red above zero and blue below."""
         values = value.ravel()[:1024] / max(np.abs(value).max(), 1e-30)
         side = math.isqrt(len(values) - 1) + 1
         square = np.pad(values, (0, side**2 - len(values))).reshape(side, side)
         return pictures.to_pixels(1 - np.dstack([(-square).clip(0), abs(square), square.clip(0)]), (0, 1))
+
+    def convert(self, folder: Path, shards: int) -> Converted:
+        return self.export(folder, lambda split: (row for rows in self.inputs(split) for row in rows)), {}

@@ -1,18 +1,24 @@
 """Few-shot images."""
 
-import dataclasses
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 
 from datamods import pictures
 from datamods.augment import Canvas, Cutmix, Field, Frame, Mixup, Noise, picture_ops
-from datamods.demo.pictures import write_glyphs
+from datamods.errors import DataError
+from datamods.modules.few_shot.convert import encoded, write_classes
+from datamods.modules.few_shot.demo import write_glyphs
 from datamods.modules.few_shot.episodic import Episodic
-from datamods.modules.few_shot.sources import LabelledSource, image_source
-from datamods.pipeline.listing.hints import Hints
-from datamods.pipeline.module import Border, Ops
-from datamods.settings import Location, Size, ValueRange
+from datamods.modules.few_shot.meta_dataset import image_record
+from datamods.modules.few_shot.sources import ImageFileSource, image_source
+from datamods.pipeline.converting import Converted
+from datamods.pipeline.module import Border, Demo, Ops
+from datamods.pipeline.source import Source
+from datamods.pipeline.splits import Split
+from datamods.settings import Location, Mark, Size, ValueRange
 
 
 class FewShot(Episodic):
@@ -20,9 +26,9 @@ class FewShot(Episodic):
 
     field = "image"
 
-    image_dir: Location | None = None
+    image_dir: Annotated[Location | None, Mark("hint", "media_dir")] = None
     """the folder that a list's paths start from; null looks beside the list and one level up"""
-    own_names: bool = False
+    own_names: Annotated[bool, Mark("hint", "own_names")] = False
     """true: folders that share file names hold unrelated images, not pictures and their masks"""
     size: Size = (84, 84)
     """[height, width]; the whole image is resized to it"""
@@ -34,14 +40,11 @@ class FewShot(Episodic):
     """what geometric ops show past the edge; constant is grey"""
     augment: Ops = picture_ops(noise=Noise(p=0, std=0.1, clip=False), mixup=Mixup(p=0), cutmix=Cutmix(p=0))
 
-    def hints(self, path: str) -> Hints:
-        return dataclasses.replace(super().hints(path), media_dir=self.image_dir, own_names=self.own_names)
+    def source(self, path: str) -> Source:
+        return image_source(path, self.data.hints(path), self.size, "antialias" if self.antialias else "corners")
 
-    def source(self, path: str) -> LabelledSource:
-        return image_source(path, self.hints(path), self.size, "antialias" if self.antialias else "corners")
-
-    def write_demo(self, path: Path) -> None:
-        write_glyphs(path)
+    def demo_data(self) -> Demo:
+        return "fewshot", write_glyphs
 
     def canvas(self, training: bool) -> Canvas:
         return Canvas(
@@ -51,5 +54,13 @@ class FewShot(Episodic):
             classes=None if self.episode else self.num_classes,
         )
 
-    def draw_one(self, value: np.ndarray) -> np.ndarray:
+    def show(self, value: np.ndarray) -> np.ndarray:
         return pictures.to_pixels(value, self.value_range)
+
+    def convert(self, folder: Path, shards: int) -> Converted:
+        def records(split: Split, label: int) -> Iterator[bytes]:
+            if not isinstance(source := split.table.source, ImageFileSource):
+                raise DataError(f"{source.path} holds records already. Give class folders of images.")
+            return (image_record(encoded(source.file_of(index)), label) for index in split.index)
+
+        return write_classes(self, folder, records), {}

@@ -1,4 +1,4 @@
-"""Labelled images and embeddings: from records, class folders and NumPy files. Each source has a `spec`."""
+"""Labelled images and embeddings: from records, class folders and NumPy files."""
 
 import dataclasses
 import functools
@@ -10,12 +10,12 @@ import numpy as np
 
 from datamods.errors import ConfigError, DataError, located
 from datamods.formats import arrays, kinds, tfrecord
-from datamods.formats import meta_dataset as meta
 from datamods.formats.example import Features
 from datamods.formats.images import Method, decode_image, read_image, resize
 from datamods.formats.text import read_json
+from datamods.modules.few_shot import meta_dataset as meta
 from datamods.modules.few_shot.shards import list_arrays
-from datamods.pipeline.labels import names_of
+from datamods.pipeline.labels import ClassSet
 from datamods.pipeline.listing.classes import list_class_folders
 from datamods.pipeline.listing.finder import Finder
 from datamods.pipeline.listing.hints import Hints
@@ -23,16 +23,12 @@ from datamods.pipeline.listing.lists import ListFile, Lists, list_files_in
 from datamods.pipeline.listing.mirrors import without_companions
 from datamods.pipeline.listing.records import list_records
 from datamods.pipeline.listing.scan import Scan
-from datamods.pipeline.listing.table import UNUSED, Listing
+from datamods.pipeline.listing.table import Listing
 from datamods.pipeline.records import RecordSource
-from datamods.pipeline.source import Catalog, Example, ListedSource, Outcome
+from datamods.pipeline.source import Catalog, Example, ListedSource, Outcome, Source, locate
 
 _IMAGES = "class folders of images, lists of image and label, and Meta-Dataset's records"
 _EMBEDDINGS = ".npy and .npz files, as np.save and np.savez write them, and Meta-Dataset's records"
-
-
-def _title(path: str) -> str:
-    return os.path.basename(path) if os.path.isdir(path) else os.path.splitext(os.path.basename(path))[0]
 
 
 def _spec_file(scan: Scan) -> str | None:
@@ -55,7 +51,7 @@ class _Records(RecordSource):
     labelled = True
 
     def __init__(self, scan: Scan, hints: Hints, **settings: Any) -> None:
-        self.spec: meta.Spec | None = None
+        self.spec: meta.DatasetSpec | None = None
         if not (spec_file := _spec_file(scan)):
             super().__init__(scan.path, list_records(scan, hints), **settings)
             return
@@ -71,6 +67,10 @@ class _Records(RecordSource):
         notes = ["Meta-Dataset's records", f"labels and splits from {os.path.basename(spec_file)}"]
         listing = Listing(root=scan.root, files=files, notes=notes, ignored=scan.without([*files, spec_file]))
         super().__init__(scan.path, listing, [spec_file], **settings)
+
+    @functools.cached_property
+    def class_set(self) -> ClassSet:
+        return self.spec or super().class_set
 
     def label(self, origin: int, features: Callable[[], Features]) -> int:
         return origin if self.spec else meta.record_label(features())
@@ -118,6 +118,13 @@ class ImageFileSource(ListedSource):
     block = 16
     nested = True  # Whether class names are paths of folders, whose upper levels are superclasses.
 
+    @functools.cached_property
+    def class_set(self) -> ClassSet:
+        classes, families = super().class_set, dict[str, list[int]]()
+        for label, name in enumerate(classes.names if self.nested else ()):
+            families.setdefault(os.path.dirname(name), []).append(label)
+        return dataclasses.replace(classes, families=list(families.values()) if len(families) > 1 else [])
+
     def decode(self, index: int) -> Example:
         return {"image": resize(read_image(self.file_of(index)), self.settings["size"], self.settings["method"])}
 
@@ -140,8 +147,8 @@ class ArraySource(ListedSource):
         return {"origin": self._origins, **self.listing.columns()}
 
     def _place(self, index: int) -> tuple[Any, int]:
-        number = int(self._starts.searchsorted(index, "right")) - 1
-        return self.shards[number], index - int(self._starts[number])
+        number, row = locate(self._starts, index)
+        return self.shards[number], row
 
     def where(self, index: int) -> str:
         shard, row = self._place(index)
@@ -173,26 +180,6 @@ class ArraySource(ListedSource):
             return _finite(values[row].astype(np.float32))
 
 
-LabelledSource = _Records | ImageFileSource | ArraySource
-
-
-def spec_of(source: LabelledSource) -> meta.Spec:
-    """Returns the classes of an opened source. Splits that share a class divide examples, and are no class split."""
-    if isinstance(source, _Records) and source.spec:
-        return source.spec
-    catalog, families = source.catalog, dict[str, list[int]]()
-    names, splits = names_of(catalog), None
-    for label, name in enumerate(names if isinstance(source, ImageFileSource) and source.nested else ()):
-        families.setdefault(os.path.dirname(name), []).append(label)
-    if "split" in catalog:
-        known = catalog["label"] >= 0
-        labels, marks = np.unique(np.stack([catalog["label"][known], catalog["split"][known]]), axis=1)
-        if len(labels) == len(set(labels)) and np.ptp(marks):
-            of_class = dict(zip(labels.tolist(), marks.tolist()))
-            splits = [of_class.get(label, UNUSED) for label in range(len(names))]
-    return meta.Spec(_title(source.path), names, splits, families=list(families.values()) if len(families) > 1 else [])
-
-
 def _class_folders(scan: Scan, hints: Hints) -> Listing:
     pictures, notes = without_companions(scan.root, scan.of(kinds.PICTURE), hints, nested=True)
     listing = list_class_folders(scan, pictures, hints, nested=True)
@@ -204,7 +191,7 @@ def _class_folders(scan: Scan, hints: Hints) -> Listing:
     )
 
 
-def image_source(path: str, hints: Hints, size: tuple[int, int], method: Method) -> LabelledSource:
+def image_source(path: str, hints: Hints, size: tuple[int, int], method: Method) -> Source:
     scan, finder = Scan(path, _IMAGES), Finder(kinds.is_image, "image_dir")
     pictures, has_spec = scan.of(kinds.PICTURE), _spec_file(scan)
     if not has_spec and (paths := list_files_in(scan, pictures)):
@@ -219,7 +206,7 @@ def image_source(path: str, hints: Hints, size: tuple[int, int], method: Method)
     return source
 
 
-def embedding_source(path: str, labels_path: str | None, setting: str, hints: Hints) -> LabelledSource:
+def embedding_source(path: str, labels_path: str | None, setting: str, hints: Hints) -> Source:
     """`setting` names the one that gave `labels_path`, or that could."""
     scan = Scan(path, _EMBEDDINGS)
     if _spec_file(scan) or not (found := scan.of(kinds.ARRAY)):

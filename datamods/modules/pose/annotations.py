@@ -9,10 +9,10 @@ import numpy as np
 
 from datamods.errors import DataError, located
 from datamods.formats import kinds, tables
-from datamods.formats.skeletons import load_skeleton
 from datamods.formats.text import read_json, read_lines
 from datamods.modules.pose.coco import Choice, read_coco, triples_of
 from datamods.modules.pose.deeplabcut import read_deeplabcut
+from datamods.modules.pose.skeletons import load_skeleton
 from datamods.modules.pose.subjects import (
     Annotations,
     Entries,

@@ -9,7 +9,7 @@ import numpy as np
 
 from datamods.draws import name_hash
 from datamods.errors import DataError
-from datamods.formats.skeletons import Skeleton, skeleton_from_names, words
+from datamods.modules.pose.skeletons import Skeleton, skeleton_from_names, words
 from datamods.modules.pose.subjects import (
     NO_BOX,
     Annotations,

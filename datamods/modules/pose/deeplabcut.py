@@ -7,7 +7,7 @@ import numpy as np
 
 from datamods.errors import DataError
 from datamods.formats import tables
-from datamods.formats.skeletons import skeleton_from_names
+from datamods.modules.pose.skeletons import skeleton_from_names
 from datamods.modules.pose.subjects import NO_BOX, Annotations, Entries, Person, joints_of
 
 _HEADS = ("scorer", "individuals", "bodyparts", "coords")

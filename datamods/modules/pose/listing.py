@@ -16,7 +16,7 @@ from datamods.modules.pose.annotations import read_annotations
 from datamods.modules.pose.coco import Choice
 from datamods.modules.pose.people import People
 from datamods.modules.pose.yolo import Yolo, read_description
-from datamods.pipeline.cache import Cache
+from datamods.pipeline.cache.folder import Cache
 from datamods.pipeline.listing.finder import Finder, joined
 from datamods.pipeline.listing.hints import Hints
 from datamods.pipeline.listing.lists import best_root

@@ -1,39 +1,39 @@
 """Pose: a crop of each person, with heatmaps, keypoints and a box."""
 
-import dataclasses
 import functools
 import logging
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from pydantic import Field as Limits
+import pydantic
 
 from datamods import augment as aug
 from datamods import pictures
 from datamods.augment import Canvas, Field, Frame, GeometricOp, Op, picture_ops
 from datamods.augment.fields import is_mirror
 from datamods.augment.kernels.labels import render_heatmaps
-from datamods.demo.figures import write_figures
 from datamods.draws import Draws
 from datamods.errors import ConfigError
 from datamods.formats.files import absolute
 from datamods.formats.images import resize
-from datamods.formats.skeletons import Skeleton, form_for, load_skeleton
 from datamods.modules.pose.annotations import WANTED
 from datamods.modules.pose.coco import Choice
+from datamods.modules.pose.demo import write_figures
 from datamods.modules.pose.head_boxes import read_head_sizes
 from datamods.modules.pose.listing import annotation_files, list_people
+from datamods.modules.pose.records import encode_pose
+from datamods.modules.pose.skeletons import Skeleton, form_for, load_skeleton
 from datamods.modules.pose.sources import SCORING, AnnotationSource, PoseRecordSource, PoseSource, common_skeleton
+from datamods.pipeline.converting import Converted, write_splits
 from datamods.pipeline.feed import Batch
-from datamods.pipeline.listing.hints import Hints
 from datamods.pipeline.listing.records import list_records
 from datamods.pipeline.listing.scan import Scan
-from datamods.pipeline.module import Border, DataModule, Ops, Picks
-from datamods.pipeline.source import Source
+from datamods.pipeline.module import Border, DataModule, Demo, Ops
+from datamods.pipeline.sampling import Picks
 from datamods.pipeline.splits import Split
 from datamods.pipeline.table import Examples
-from datamods.settings import Count, Location, Positive, Size, ValueRange
+from datamods.settings import OF_THE_FILES, Count, Location, Mark, Positive, Size, ValueRange
 
 log = logging.getLogger(__name__)
 
@@ -44,13 +44,13 @@ class Pose(DataModule):
     """Gives `image`, `heatmaps` [h, w, J + 1], `keypoints` [J, 2], `visible` [J] and `box` as centre and size."""
 
     batch_size: Count = 16
-    image_dir: Location | None = None
+    image_dir: Annotated[Location | None, Mark("hint", "media_dir")] = None
     """the folder of an annotation file's photos; null looks beside the file and one level up"""
     skeleton: str | Skeleton | None = None
     """coco, aic, mpii, hand, hand_cpm or a YAML file like conf/skeleton's; null takes it from the annotations"""
     category: str | None = None
     """the name or id of the COCO category to read, where a file has several skeletons"""
-    head_boxes: Location | None = None
+    head_boxes: Annotated[Location | None, OF_THE_FILES] = None
     """for PCKh: a .mat, .npy or .json with one box for each person of val_path, or else of path"""
     size: Size | None = None
     """[height, width] of image; null is the records' own size, or 128 for annotations"""
@@ -58,9 +58,9 @@ class Pose(DataModule):
     """[height, width] of heatmaps; null is a quarter of size"""
     sigma: Positive = 2.0
     """spread of each joint's peak, in heatmap pixels"""
-    padding: float = Limits(default=1.25, ge=0.5, le=10)
+    padding: float = pydantic.Field(default=1.25, ge=0.5, le=10)
     """the frame is the person's box and joints, widened to the frame's shape, times this"""
-    context: float = Limits(default=1.3, ge=0, le=4)
+    context: float = pydantic.Field(default=1.3, ge=0, le=4)
     """how much photo is kept for rotating and zooming out, in diagonals of the frame"""
     original: bool = False
     """true adds original: the crop before geometry"""
@@ -80,8 +80,8 @@ class Pose(DataModule):
     )
 
     def source(self, path: str) -> PoseSource:
-        size = self.frame if self.tables else self.size  # The first data to be opened decides the size of the rest.
-        scan, hints = Scan(path, WANTED), self.hints(path)
+        size = self.size if path in self.data.paths else self.frame  # The training data decides the size of the rest.
+        scan, hints = Scan(path, WANTED), self.data.hints(path)
         if not (files := annotation_files(scan)):
             if self.category:
                 raise ConfigError(f"data.category chooses among COCO's categories, but {path} has none. Unset it.")
@@ -90,28 +90,17 @@ class Pose(DataModule):
         listing, parts = list_people(scan, files, self.cache, choice, hints)
         return AnnotationSource(path, listing, parts, choice, size or _DEFAULT_SIZE, self.padding, self.context)
 
-    def hints(self, path: str) -> Hints:
-        return dataclasses.replace(super().hints(path), media_dir=self.image_dir)
-
     @functools.cached_property
     def _chosen(self) -> Skeleton | None:
         return load_skeleton(self.skeleton) if isinstance(self.skeleton, str) else self.skeleton
 
-    def open(self, source: Source, limit: int | None = None) -> Split:
-        split = super().open(source, limit)
-        if isinstance(source, PoseRecordSource) and split.table.column("needs_maps", split.index).any():
-            log.info("%s has maps that are not single Gaussians, so its maps are kept and warped.", source.path)
-            self.tables.pop()
-            return super().open(PoseRecordSource(source.path, source.listing, source.size, dense=True), limit)
-        return split
-
-    def write_demo(self, path: Path) -> None:
-        write_figures(path)
+    def demo_data(self) -> Demo:
+        return "pose", write_figures
 
     @property
     def frame(self) -> tuple[int, int]:
         """Height and width of `image`."""
-        first: Any = (self.tables or [self.split("train").table])[0].source
+        first: Any = self.data.table().source
         return self.size or first.size or first.shape[:2]
 
     @property
@@ -154,7 +143,7 @@ class Pose(DataModule):
     def _heads(self) -> dict[Any, np.ndarray]:
         if not self.head_boxes:
             return {}
-        table = self.tables[bool(self.val_path)]  # They are opened in the order of path, val_path and test_path.
+        table = self.data.table("val" if self.val_path else "train")
         sizes, people = read_head_sizes(absolute(self.head_boxes)), len(table.catalog["origin"])
         if len(sizes) != people:
             raise ConfigError(
@@ -186,13 +175,13 @@ class Pose(DataModule):
                 )
 
     def canvas(self, training: bool) -> Canvas:
-        if training and self.divides and self._has_directions:
+        if training and self.data.divides and self._has_directions:
             self._refuse_turning()
         mirror = self.layout.mirror
         fields = {
             "image": Field("image", value_range=self.value_range),
-            "original": Field("image", moves=False, value_range=self.value_range),
-            "maps": Field("maps", mirror=mirror and (*mirror, len(mirror))),
+            "original": Field("image", moves=False, optional=True, value_range=self.value_range),
+            "maps": Field("maps", optional=True, mirror=mirror and (*mirror, len(mirror))),
             "keypoints": Field("points", mirror=mirror),
             "box": Field("box"),
         }
@@ -220,3 +209,14 @@ class Pose(DataModule):
 
     def caption(self, example: Batch) -> str:
         return super().caption(example) + "   left is green, right is red" * any(self.layout.sides)
+
+    def convert(self, folder: Path, shards: int) -> Converted:
+        size = self.prepare().frame
+        if size[0] != size[1]:
+            raise ConfigError(f"Heatmap records are square, but data.size is {list(size)}. Give one number.")
+        module = self.replace(size=size, heatmap_size=size, value_range=(0, 1)).prepare()
+        count = write_splits(
+            module, folder, shards, lambda e: encode_pose(pictures.to_pixels(e["image"], (0, 1)), e["heatmaps"])
+        )
+        (folder / "skeleton.yaml").write_text(module.layout.model_dump_json(indent=1), "utf-8")
+        return count, {"skeleton": Path("skeleton.yaml")}

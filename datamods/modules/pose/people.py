@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from datamods.formats.skeletons import Skeleton
+from datamods.modules.pose.skeletons import Skeleton
 from datamods.modules.pose.subjects import Annotations, Person
-from datamods.pipeline.cache import Cache
-from datamods.pipeline.parsed import Parsed, parsed_once
+from datamods.pipeline.cache.folder import Cache
+from datamods.pipeline.cache.parsed import Parsed, parsed_once
 
 _ARRAYS = ("points", "labelled", "scored", "box")
 _PLAIN = ("image", "area", "head", "ids", "photo_size", "relative", "marks")

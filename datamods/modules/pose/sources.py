@@ -6,6 +6,7 @@ and the fields in `SCORING`, which relate the frame to the photo.
 
 import collections
 import functools
+import logging
 import math
 import os
 from collections.abc import Sequence
@@ -17,14 +18,17 @@ from datamods.draws import name_hash
 from datamods.errors import DataError, located
 from datamods.formats.example import Features
 from datamods.formats.images import read_image, resize
-from datamods.formats.pose_records import decode_pose, recover_joints
-from datamods.formats.skeletons import Skeleton, words
 from datamods.modules.pose.coco import Choice
 from datamods.modules.pose.listing import Part
+from datamods.modules.pose.records import decode_pose, recover_joints
+from datamods.modules.pose.skeletons import Skeleton, words
 from datamods.modules.pose.subjects import Person, area_of
 from datamods.pipeline.listing.table import Listing
 from datamods.pipeline.records import RecordSource
-from datamods.pipeline.source import Catalog, Example, ListedSource
+from datamods.pipeline.source import Catalog, Example, ListedSource, locate
+from datamods.pipeline.table import Table
+
+log = logging.getLogger(__name__)
 
 SCORING = ("to_source", "source_keypoints", "labelled", "scored", "box_side", "area", "head_size", "coco_ids")
 
@@ -70,6 +74,12 @@ class PoseRecordSource(RecordSource):
     @property
     def joints(self) -> int:
         return self.shape[-1] - 1
+
+    def replacement(self, table: Table) -> "PoseRecordSource | None":
+        if self.dense or not table.column("needs_maps", table.index).any():
+            return None
+        log.info("%s has maps that are not single Gaussians, so its maps are kept and warped.", self.path)
+        return PoseRecordSource(self.path, self.listing, self.size, dense=True)
 
     def decode_record(self, features: Features) -> Example:
         image, maps = decode_pose(features)
@@ -122,8 +132,8 @@ class AnnotationSource(ListedSource):
 
     def place(self, index: int) -> tuple[Part, int]:
         """Returns an example's annotation file, and its entry there."""
-        number = int(self._starts.searchsorted(index, "right")) - 1
-        return self.parts[number], index - int(self._starts[number])
+        number, entry = locate(self._starts, index)
+        return self.parts[number], entry
 
     def where(self, index: int) -> str:
         part, entry = self.place(index)

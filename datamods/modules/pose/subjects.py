@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from datamods.errors import DataError
-from datamods.formats.skeletons import Skeleton
+from datamods.modules.pose.skeletons import Skeleton
 from datamods.pipeline.listing.roles import may_give_splits
 
 Entries = Iterable[tuple[str, Callable[[], "Person | str"]]]  # A string is why an entry is left out.

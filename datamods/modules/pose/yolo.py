@@ -11,8 +11,8 @@ import yaml
 from datamods.errors import DataError
 from datamods.formats import kinds
 from datamods.formats.files import list_files
-from datamods.formats.skeletons import Skeleton, skeleton_from_names
 from datamods.formats.text import read_lines, read_text
+from datamods.modules.pose.skeletons import Skeleton, skeleton_from_names
 from datamods.modules.pose.subjects import Annotations, Entries, Person, gather, joints_of, numbers_of
 from datamods.pipeline.listing.finder import joined
 from datamods.pipeline.listing.marks import is_flag_name

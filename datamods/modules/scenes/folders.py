@@ -7,8 +7,8 @@ import numpy as np
 
 from datamods.errors import DataError
 from datamods.formats.images import find_images, open_image, read_image
-from datamods.formats.scenes import Layout, Scene
 from datamods.formats.text import read_json
+from datamods.modules.scenes.records import Layout, Scene
 
 
 def _scene(image_file: str, mask_file: str, layout: Layout) -> Scene:

@@ -1,27 +1,36 @@
 """Objects Room and its relatives: scenes with a mask for each entity."""
 
+import dataclasses
 import functools
 import logging
+import os
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 
 from datamods import pictures
 from datamods.augment import Canvas, Field, Frame
 from datamods.augment.kernels.labels import unpack_masks
-from datamods.demo.scenes import demo_scenes
 from datamods.errors import ConfigError
-from datamods.formats.scenes import Layout, layout_of, write_scenes
+from datamods.formats import tfrecord
+from datamods.modules.scenes.demo import demo_scenes
+from datamods.modules.scenes.folders import folder_scenes
+from datamods.modules.scenes.records import Layout, encode_scene, layout_of, write_scenes
 from datamods.modules.scenes.sources import SceneSource
-from datamods.pipeline.data import chosen_for
+from datamods.pipeline.converting import Converted, write_shards
 from datamods.pipeline.feed import Batch
-from datamods.pipeline.module import Border, DataModule, Picks
-from datamods.pipeline.splits import Split, by_position, divided
-from datamods.pipeline.table import Examples
-from datamods.settings import Count, Location, Size, ValueRange, Whole
+from datamods.pipeline.module import Border, DataModule, Demo, tf_data
+from datamods.pipeline.sampling import Picks
+from datamods.pipeline.splits import Split
+from datamods.pipeline.splitting import ByRange, Splits
+from datamods.pipeline.table import Examples, Table
+from datamods.settings import DIVIDES, OF_THE_FILES, Count, Location, Size, ValueRange, Whole
 
 log = logging.getLogger(__name__)
+
+_Ranges = dict[Literal["train", "val", "test"], tuple[Whole, Whole | None] | None]
 
 # Even a mirror changes places and angles, and turns one tetromino or sprite into another.
 _PLACES = ("x", "y", "z", "pixel_coords", "orientation", "rotation", "camera_matrix", "object_positions")
@@ -32,21 +41,36 @@ def _unpacked(batch: Batch) -> Batch:
     return batch
 
 
-class ObjectsRoom(DataModule):
+@dataclasses.dataclass(frozen=True)
+class _FewObjects(ByRange):
+    """Keeps, in every split, the scenes with at most `most` objects."""
+
+    most: int | None
+
+    def _kept(self, split: Split) -> Split:
+        if self.most is None or not len(split):
+            return split
+        return split.subset(split.table.column("visibility", split.index).sum(axis=1) - 1 <= self.most)
+
+    def defined(self, table: Table) -> Splits:
+        return {name: self._kept(split) for name, split in super().defined(table).items()}
+
+    def chosen(self, name: str, table: Table) -> Split:
+        return self._kept(super().chosen(name, table))
+
+
+class Scenes(DataModule):
     """Gives `image` [H, W, C], `mask` [K, H, W, 1] as bool, and the stored factors."""
 
-    dataset: ClassVar[str] = "objects_room"
+    dataset: ClassVar[str]
 
-    batch_size: Count = 32
     variant: str = "train"
-    """train, six_objects, empty_room or identical_color"""
-    extra: dict[str, Location | None] = dict.fromkeys(("six_objects", "empty_room", "identical_color"))
+    """the only one"""
+    extra: Annotated[dict[str, Location | None], OF_THE_FILES] = {}
     """files of other variants, scored when training ends"""
-    records: dict[Literal["train", "val", "test"], tuple[Whole, Whole | None] | None] = dict.fromkeys(
-        ("train", "val", "test")
-    )
+    records: Annotated[_Ranges, DIVIDES, OF_THE_FILES] = dict.fromkeys(("train", "val", "test"))
     """splits by position, as [first, past the last]; train defaults to what the others leave"""
-    max_objects: Whole | None = None
+    max_objects: Annotated[Whole | None, DIVIDES] = None
     """keep only scenes with at most this many objects, after splitting"""
     window: tuple[Whole, Whole, Count, Count] | None = None
     """[top, left, bottom, right] to cut from every scene, in pixels"""
@@ -74,45 +98,26 @@ class ObjectsRoom(DataModule):
         top, left, bottom, right = self.window or (0, 0, *self.layout.image[-3:-1])
         return (*self.layout.image[:-3], *(self.size or (bottom - top, right - left)), self.layout.image[-1])
 
-    def source(self, path: str, variant: str | None = None) -> SceneSource:
-        layout = layout_of(self.dataset, variant) if variant else self.layout
-        if self.masks == "argmax":
-            log.info("data.masks=argmax: each pixel of %s goes to its strongest mask.", path)
-        return SceneSource(path, self.hints(path), layout, self.window, self.size, self.masks == "argmax")
-
-    def demo_name(self) -> str:
-        return f"{self.dataset}_{self.layout.variant}.tfrecords"
-
-    def write_demo(self, path: Path) -> None:
-        write_scenes(path, demo_scenes(self.layout), self.variant, self.dataset)
-
-    def evaluation_paths(self) -> dict[str, str]:
-        return super().evaluation_paths() | {name: self.local(path) for name, path in self.extra.items() if path}
-
-    def open_evaluation(self, name: str, path: str) -> Split:
-        return self._few_objects(
-            chosen_for(name, path, divided(self.open(self.source(path, name if name in self.extra else None))))
+    def demo_data(self) -> Demo:
+        scenes = demo_scenes(self.layout)
+        return f"{self.dataset}_{self.variant}.tfrecords", lambda path: write_scenes(
+            path, scenes, self.variant, self.dataset
         )
 
-    def divide(self) -> dict[str, Split]:
-        ranges: dict[str, tuple[int, int | None]] = {name: bounds for name, bounds in self.records.items() if bounds}
-        if not ranges:
-            return {name: self._few_objects(split) for name, split in super().divide().items()}
-        source = self.source(self.location)
-        if source.listing and source.listing.splits is not None and source.listing.splits.any():
-            raise ConfigError(f"{source.path} has split folders, so data.records cannot divide it. Give one of them.")
-        source.limit_from_start = True  # Ranges count records from the first.
-        ends = [stop for _, stop in ranges.values()]
-        last = max(filter(None, ends)) if "train" in ranges and all(ends) else None
-        scenes = self.open(source, min(filter(None, (self.limit, last)), default=None))
-        return {name: self._few_objects(split) for name, split in by_position(scenes, ranges).items()}
+    def source(self, path: str) -> SceneSource:
+        return self.source_for("train", path)
 
-    def _few_objects(self, split: Split) -> Split:
-        if self.max_objects is None or not len(split):
-            return split
-        if "visibility" not in self.layout.floats:
+    def source_for(self, split: str, path: str) -> SceneSource:
+        layout = layout_of(self.dataset, split) if split in self.extra else self.layout
+        if self.masks == "argmax":
+            log.info("data.masks=argmax: each pixel of %s goes to its strongest mask.", path)
+        return SceneSource(path, self.data.hints(path), layout, self.window, self.size, self.masks == "argmax")
+
+    def splitter(self) -> ByRange:
+        if self.max_objects is not None and "visibility" not in self.layout.floats:
             raise ConfigError(f"data.max_objects needs 'visibility', which {self.dataset} does not store. Unset it.")
-        return split.where(split.table.column("visibility", split.index).sum(axis=1) - 1 <= self.max_objects)
+        ranges: dict[str, tuple[int, int | None]] = {name: bounds for name, bounds in self.records.items() if bounds}
+        return _FewObjects(self.val_fraction, self.group, ranges, self.max_objects, extra=self.extra)
 
     def read(self, split: Split, picks: Picks) -> Examples:
         source = split.table.source
@@ -136,43 +141,60 @@ class ObjectsRoom(DataModule):
 
     def pair(self, batch: Batch) -> tuple[Any, Any]:
         """Images, and the entity of each pixel, [H, W]."""
-        if isinstance(masks := batch["mask"][..., 0], np.ndarray):
-            return batch["image"], masks.argmax(axis=-3).astype(np.int32)
-        import tensorflow as tf
-
-        return batch["image"], tf.argmax(masks, axis=-3, output_type=tf.int32)
+        masks = batch["mask"][..., 0]
+        entities = (
+            masks.argmax(-3).astype(np.int32) if isinstance(masks, np.ndarray) else tf_data().first_true(masks, -3)
+        )
+        return batch["image"], entities
 
     def draw(self, example: Batch) -> np.ndarray:
         image, mask = pictures.to_pixels(example["image"], self.value_range), example["mask"][..., 0].argmax(axis=-3)
         return pictures.beside(pictures.enlarged(image), pictures.enlarged(pictures.coloured(mask)))
 
+    def convert(self, folder: Path, shards: int) -> Converted:
+        layout, (path,) = self.layout, self.data.paths
+        if os.path.isdir(os.path.join(path, "images")):
+            count, scenes = folder_scenes(path, layout, self.limit)
+            records: Iterable[bytes] = (encode_scene(scene, layout) for scene in scenes)
+        else:  # Records are only divided into shards.
+            table = self.data.open(self.source(path), self.limit)
+            bodies = (body for file in table.source.files for body, _ in tfrecord.read_bodies(file))
+            count, kept = len(table.index), set(table.index.tolist())
+            records = (bytes(tfrecord.verified(body)) for index, body in enumerate(bodies) if index in kept)
+        return write_shards(folder, records, count, shards, layout.compression), {"variant": self.variant}
 
-class Tetrominoes(ObjectsRoom):
+
+class ObjectsRoom(Scenes):
+    """Rooms with up to six objects. The first four masks are background."""
+
+    dataset = "objects_room"
+    variant: str = "train"
+    """train, six_objects, empty_room or identical_color"""
+    extra: dict[str, Location | None] = dict.fromkeys(("six_objects", "empty_room", "identical_color"))
+
+
+class Tetrominoes(Scenes):
     """Three tetrominoes on black, with `x`, `y`, `shape`, `color` and `visibility`."""
 
     dataset = "tetrominoes"
-    variant: str = "train"
-    """the only one"""
-    extra: dict[str, Location | None] = {}
 
 
-class MultiDSprites(ObjectsRoom):
+class MultiDSprites(Scenes):
     """Sprites, with `x`, `y`, `shape`, `orientation`, `scale`, `color` and `visibility`."""
 
     dataset = "multi_dsprites"
     variant: str = "colored_on_colored"
     """colored_on_colored, colored_on_grayscale or binarized"""
-    extra: dict[str, Location | None] = {}
 
 
-class Clevr(Tetrominoes):
+class Clevr(Scenes):
     """CLEVR with masks, at 240x320 unless `window` and `size` say otherwise."""
 
     dataset = "clevr"
     batch_size: Count = 8
 
 
-class Cater(Tetrominoes):
+class Cater(Scenes):
     """CATER with masks: `image` [T, H, W, 3] and `mask` [T, K, H, W, 1]."""
 
     dataset = "cater"

@@ -5,7 +5,7 @@ import numpy as np
 from datamods.errors import DataError
 from datamods.formats.example import Features
 from datamods.formats.images import resize
-from datamods.formats.scenes import Layout, decode_scene
+from datamods.modules.scenes.records import Layout, decode_scene
 from datamods.pipeline.listing.hints import Hints
 from datamods.pipeline.listing.records import list_records
 from datamods.pipeline.listing.scan import Scan

@@ -1,49 +1,43 @@
 """Super-resolution: a sharp image and its reduction."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
 from datamods import pictures
 from datamods.augment import Canvas, Field, Flip, FlipVertical, Frame, GeometricOp, Rot90, picture_ops
 from datamods.augment.kernels.bicubic import reduce_bicubic
-from datamods.demo.pictures import write_textures
 from datamods.errors import ConfigError, DataError
-from datamods.formats.images import stored_size
+from datamods.modules.sr.demo import write_textures
 from datamods.modules.sr.sources import ImagePairSource, covering_pair, modcrop
-from datamods.pipeline.data import chosen_for
+from datamods.pipeline.converting import Converted, examples_of
 from datamods.pipeline.feed import Batch
-from datamods.pipeline.listing.hints import Hints
-from datamods.pipeline.module import Border, DataModule, Ops, Picks
-from datamods.pipeline.splits import Split, divided
+from datamods.pipeline.module import Border, DataModule, Demo, Ops
+from datamods.pipeline.sampling import Picks
+from datamods.pipeline.splits import Split
 from datamods.pipeline.table import Examples
-from datamods.settings import Count, Location, Side, ValueRange
+from datamods.settings import OF_THE_FILES, Count, Location, Mark, Side, ValueRange
 from datamods.views import shapes_of
-
-SSIM_WINDOW = 11
 
 
 class SuperResolution(DataModule):
     """Gives `low` [crop / scale, crop / scale, 3] and `high` [crop, crop, 3]; in evaluation, whole images."""
-
-    whole_eval_images = True
 
     batch_size: Count = 16
     scale: Literal[1, 2, 3, 4, 8] = 4
     """2, 3, 4 or 8; 1 for pairs of equal size, such as RealSR's"""
     crop: Side = 96
     """side of high in training, a multiple of scale; smaller images are enlarged"""
-    low_path: Location | None = None
+    low_path: Annotated[Location | None, OF_THE_FILES, Mark("restated", "ready-made inputs", unset="bicubic")] = None
     """ready-made inputs for path, paired by name; null makes them by bicubic reduction"""
     val_low_path: Location | None = None
     """the same for val_path; with low_path set, only bicubic asks for reduction"""
     test_low_path: Location | None = None
     """the same for test_path"""
-    own_names: bool = False
+    own_names: Annotated[bool, Mark("hint", "own_names")] = False
     """true: folders that share file names hold unrelated images, not inputs and targets"""
     antialias: bool = True
     """false gives Fast-SRGAN's aliased reduction, whose scores are not comparable with published ones"""
@@ -82,27 +76,24 @@ class SuperResolution(DataModule):
             self._refuse_resampling()
         return paired
 
-    def hints(self, path: str) -> Hints:
-        return dataclasses.replace(super().hints(path), own_names=self.own_names)
-
     def _inputs(self, low_path: str | None) -> str | None:
-        return self.local(low_path) if low_path and low_path != "bicubic" else None
+        return self.data.local(low_path) if low_path and low_path != "bicubic" else None
 
     def source(self, path: str) -> ImagePairSource:
-        return ImagePairSource(path, self._inputs(self.low_path), self.scale, self.hints(path))
+        return ImagePairSource(path, self._inputs(self.low_path), self.scale, self.data.hints(path))
 
-    def open_evaluation(self, name: str, path: str) -> Split:
-        low_path = getattr(self, f"{name}_low_path")
-        source = ImagePairSource(path, self._inputs(low_path), self.scale, self.hints(path))
-        if getattr(self.tables[0].source, "lows", None) and not source.lows and low_path != "bicubic":
+    def source_for(self, split: str, path: str) -> ImagePairSource:
+        low_path = getattr(self, f"{split}_low_path")
+        source = ImagePairSource(path, self._inputs(low_path), self.scale, self.data.hints(path))
+        if getattr(self.data.table().source, "lows", None) and not source.lows and low_path != "bicubic":
             raise ConfigError(
-                f"The training inputs are ready-made, and those of data.{name}_path are not. Give them as "
-                f"data.{name}_low_path, or ask for bicubic ones with data.{name}_low_path=bicubic."
+                f"The training inputs are ready-made, and those of data.{split}_path are not. Give them as "
+                f"data.{split}_low_path, or ask for bicubic ones with data.{split}_low_path=bicubic."
             )
-        return chosen_for(name, path, divided(self.open(source)))
+        return source
 
-    def write_demo(self, path: Path) -> None:
-        write_textures(path)
+    def demo_data(self) -> Demo:
+        return "superresolution", write_textures
 
     @functools.cached_property
     def _enlarged(self) -> Callable[[int], Examples]:
@@ -133,16 +124,6 @@ class SuperResolution(DataModule):
         slack = (shapes_of(examples["high"])[:, 1::-1] - self.crop) // unit
         return examples | {"corner": picks.draws.named("window").integers(0, slack, (2,))}
 
-    def unscorable(self, split: Split) -> dict[int, str]:
-        """SSIM's window must fit in what is left after the cut to a multiple of the scale, and the trim."""
-        files = {index: split.table.source.file_of(index) for index in split.index.tolist()}
-        least = -(-(2 * self.scale + SSIM_WINDOW) // self.scale) * self.scale
-        return {
-            index: f"{file} is under {least} pixels, too small to score. Remove it."
-            for index, file in files.items()
-            if 0 < min(stored_size(file)) < least
-        }
-
     def canvas(self, training: bool) -> Canvas:
         side, paired = self.crop // self.scale, self.paired
         return Canvas(
@@ -168,3 +149,20 @@ class SuperResolution(DataModule):
             pictures.to_pixels(image, self.high_range) for image in (between, example["high"]) if image is not None
         ]
         return pictures.beside(*(pictures.enlarged(image, 192) for image in (low, *sharp)))
+
+    def convert(self, folder: Path, shards: int) -> Converted:
+        """Fast-SRGAN reads plain images, so this writes DIV2K's layout."""
+        module = self.replace(
+            val_path=None, test_path=None, val_low_path=None, test_low_path=None, val_fraction=0
+        ).prepare()
+        for example in examples_of(module, "train"):
+            name = f"{example['index'] + 1:04}"
+            high = pictures.to_pixels(example["high"], module.high_range)
+            low = pictures.to_pixels(example["low"], module.low_range)
+            for file, image in (
+                (f"HR/{name}.png", high),
+                (f"LR_bicubic/X{module.scale}/{name}x{module.scale}.png", low),
+            ):
+                (folder / file).parent.mkdir(parents=True, exist_ok=True)
+                (folder / file).write_bytes(pictures.encode(image[..., 0] if example["grey"] else image))
+        return len(module.split("train")), {"path": Path("HR"), "low_path": Path("LR_bicubic"), "scale": module.scale}

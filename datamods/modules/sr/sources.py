@@ -3,10 +3,12 @@
 import numpy as np
 
 from datamods.errors import DataError
-from datamods.formats.images import covering, read_image, resize
+from datamods.formats.images import covering, read_image, resize, stored_size
 from datamods.modules.sr.pairs import SCALES, list_pairs
 from datamods.pipeline.listing.hints import Hints
 from datamods.pipeline.source import Example, ListedSource
+
+SSIM_WINDOW = 11
 
 
 def _rgb(image: np.ndarray) -> np.ndarray:
@@ -58,3 +60,13 @@ class ImagePairSource(ListedSource):
                     f"{self.scale} needs {expected[0]}x{expected[1]}. {fix}"
                 )
         return example
+
+    def unscorable(self, index: np.ndarray) -> dict[int, str]:
+        """SSIM's window must fit in what is left after the cut to a multiple of the scale, and the trim."""
+        files = {at: self.file_of(at) for at in index.tolist()}
+        least = -(-(2 * self.scale + SSIM_WINDOW) // self.scale) * self.scale
+        return {
+            at: f"{file} is under {least} pixels, too small to score. Remove it."
+            for at, file in files.items()
+            if 0 < min(stored_size(file)) < least
+        }

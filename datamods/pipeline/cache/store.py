@@ -24,7 +24,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from datamods.buffers import MEMORY, aligned_empty
-from datamods.formats.files import whole
+from datamods.formats.files import atomic_write
 from datamods.pipeline.source import Example, Source
 from datamods.pipeline.table import Examples, Table
 from datamods.views import Views
@@ -73,7 +73,7 @@ class Writer:
         for file in self._files.values():
             file.flush()
             os.fsync(file.fileno())
-        with whole(self.folder / STATE) as partial:
+        with atomic_write(self.folder / STATE) as partial:
             partial.write_text(json.dumps(self.state))
 
     def close(self) -> None:
@@ -160,7 +160,10 @@ class CachedTable(Table):
             return np.load(self._copies_file, allow_pickle=False)
         copies = self.find_copies()
         if self._copies_file.parent.is_dir():
-            with contextlib.suppress(OSError), whole(self._copies_file) as partial:  # The cache may be read-only.
+            with (
+                contextlib.suppress(OSError),
+                atomic_write(self._copies_file) as partial,
+            ):  # The cache may be read-only.
                 np.save(partial, copies)
         return copies
 

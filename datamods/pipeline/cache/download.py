@@ -8,7 +8,7 @@ import zipfile
 from pathlib import Path
 
 from datamods.errors import DataError
-from datamods.pipeline.cache import Cache
+from datamods.pipeline.cache.folder import Cache
 
 log = logging.getLogger(__name__)
 

@@ -1,36 +1,15 @@
-"""Made-up still images: sharp shapes for super-resolution, and classes of glyphs and vectors for few-shot tasks."""
+"""Made-up classes of glyphs and of vectors."""
 
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import ImageDraw
 
 from datamods import pictures
-from datamods.formats.meta_dataset import embedding_record, image_record, write_dataset
+from datamods.modules.few_shot.meta_dataset import embedding_record, image_record, write_dataset
 
 _CLASSES = {"train": 60, "val": 15, "test": 15}
 _EXAMPLES = 30
-
-
-def backdrop(rng: np.random.Generator, width: int, height: int, low: int = 0, high: int = 256) -> Image.Image:
-    """Returns smooth patches of random colour."""
-    patches = Image.fromarray(rng.integers(low, high, (4, 4, 3), np.uint8))
-    return patches.resize((width, height), Image.Resampling.BICUBIC)
-
-
-def write_textures(folder: Path, count: int = 60) -> None:
-    folder.mkdir()
-    rng = np.random.default_rng(0)
-    for number in range(count):
-        width, height = rng.integers(160, 260, 2).tolist()
-        image = backdrop(rng, 2 * width, 2 * height)
-        pen = ImageDraw.Draw(image)
-        for _ in range(25):
-            colour = tuple(rng.integers(0, 256, 3).tolist())
-            points = rng.uniform(0, [2 * width, 2 * height]) + rng.uniform(-90, 90, (3, 2))
-            pen.polygon(points.ravel().tolist(), colour)
-            pen.circle(points[0].tolist(), rng.uniform(10, 60), outline=colour[::-1], width=int(rng.integers(3, 10)))
-        image.reduce(2).save(folder / f"{number:03}.png", compress_level=1)
 
 
 def _splits() -> list[str]:
@@ -42,7 +21,7 @@ def write_glyphs(folder: Path) -> None:
     rng = np.random.default_rng(0)
 
     def glyph(stroke: np.ndarray, label: int) -> bytes:
-        image = backdrop(rng, 168, 168, 190)
+        image = pictures.backdrop(rng, 168, 168, 190)
         points = stroke + rng.normal(0, 4, stroke.shape) + rng.normal(0, 5, 2)
         ImageDraw.Draw(image).line(points.ravel().tolist(), tuple(rng.integers(0, 110, 3).tolist()), 9, "curve")
         return image_record(pictures.encode(np.asarray(image.reduce(2))), label)

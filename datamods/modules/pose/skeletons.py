@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import yaml
 
+from datamods.augment.fields import mirror_order
 from datamods.conf_dir import CONF
 from datamods.errors import ConfigError, suggest
 from datamods.formats.files import absolute
@@ -40,21 +41,16 @@ class Skeleton(Settings):
     sigmas: list[Positive] | None = None
 
     def model_post_init(self, _: object) -> None:
-        paired = [joint for pair in self.flip_pairs or () for joint in pair]
-        if max([*paired, *map(max, self.limbs)], default=0) >= len(self.names) or len(set(paired)) < len(paired):
-            raise SettingError(
-                f"flip_pairs and limbs should count the {len(self.names)} joints from 0, and pair each once."
-            )
+        mirror_order(len(self.names), self.flip_pairs or ())
+        if max(map(max, self.limbs), default=0) >= len(self.names):
+            raise SettingError(f"limbs should count the {len(self.names)} joints from 0.")
         if self.sigmas is not None and len(self.sigmas) != len(self.names):
             raise SettingError(f"sigmas should have one value for each of the {len(self.names)} joints.")
 
     @property
     def mirror(self) -> tuple[int, ...] | None:
         """The order of the joints after a mirror."""
-        if self.flip_pairs is None:
-            return None
-        partners = dict(self.flip_pairs) | {right: left for left, right in self.flip_pairs}
-        return tuple(partners.get(joint, joint) for joint in range(len(self.names)))
+        return None if self.flip_pairs is None else mirror_order(len(self.names), self.flip_pairs)
 
     @property
     def sides(self) -> list[str]:

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from datamods.errors import DataError
-from datamods.formats.clip_records import swap_red_and_blue
 from datamods.formats.example import Features, serialize
+from datamods.formats.images import swap_red_and_blue
 
 _TOLERANCE = 0.02  # Lets through a Gaussian that its writer cut off at three sigmas, where it is 0.011.
 _EMPTY = 1e-3

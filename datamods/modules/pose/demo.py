@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from PIL import ImageDraw
 
-from datamods.demo.pictures import backdrop
-from datamods.formats.skeletons import load_skeleton
+from datamods.modules.pose.skeletons import load_skeleton
+from datamods.pictures import backdrop
 
 _SIDE = 192
 

@@ -7,6 +7,7 @@ import numpy as np
 from datamods.errors import DataError
 from datamods.formats.arrays import read_array
 from datamods.formats.example import Features, serialize
+from datamods.formats.images import swap_red_and_blue
 
 _COMMON = [(270, 480), (128, 171), (112, 112), (240, 320), (224, 224), (256, 340), (256, 256), (128, 128), (64, 64)]
 
@@ -39,12 +40,6 @@ def decode_clip(features: Features, shape: tuple[int, int, int]) -> np.ndarray:
             + (f"Try data.record_shape={fits}." if fits else "No clip of colour frames has that size.")
         )
     return swap_red_and_blue(np.frombuffer(data, np.uint8).reshape(*shape, 3))
-
-
-def swap_red_and_blue(pixels: np.ndarray) -> np.ndarray:
-    swapped = pixels.copy()  # Two strided copies are several times faster than one with a reversed last axis.
-    swapped[..., 0], swapped[..., 2] = pixels[..., 2], pixels[..., 0]
-    return swapped
 
 
 def encode_clip(clip: np.ndarray, label: int) -> bytes:

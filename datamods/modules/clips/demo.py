@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 from PIL import ImageDraw
 
-from datamods.demo.pictures import backdrop
 from datamods.formats.video import write_video
+from datamods.pictures import backdrop
 
 # Speeds in x and y. Each class is its own mirror image, so the default flip leaves labels true.
 _MOTIONS = {"falling": (0, 1), "rising": (0, -1), "sliding": (1, 0), "still": (0, 0)}

@@ -122,7 +122,7 @@ def distinct(totals: np.ndarray, counts: np.ndarray, uniforms: np.ndarray) -> np
     return other
 
 
-class Sampler:
+class EpisodeSampler:
     """Draws episodes from one data set. Building it checks that every episode it could draw is possible."""
 
     def __init__(self, episode: Episode, classes: Classes) -> None:
@@ -163,7 +163,7 @@ class Sampler:
             ways = episode.min_ways + int(left.pop() * (ways - episode.min_ways + 1))
         return pool, ways, len(uniforms) - len(left)
 
-    def draw(self, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def sample(self, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the examples of an episode for each row of `uniforms`, and their labels from 0.
 
         A row is used up in this order: the pool, the classes, a number for each and one more for the sizes, and
@@ -193,7 +193,9 @@ class Sampler:
         return out[0], out[1]
 
 
-def draw_episodes(samplers: Sequence[Sampler], which: np.ndarray, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
+def sample_episodes(
+    samplers: Sequence[EpisodeSampler], which: np.ndarray, draws: Draws
+) -> tuple[np.ndarray, np.ndarray]:
     """Returns `index` and `label` [E, support + query], with -1 in padding; episode e is from sampler `which[e]`."""
     episode = samplers[0].episode
     places = episode.support_size + episode.query_size
@@ -201,5 +203,5 @@ def draw_episodes(samplers: Sequence[Sampler], which: np.ndarray, draws: Draws) 
     uniforms = draws.uniform(shape=(places + 2 * episode.most_ways + 4,))
     for number in np.unique(which).tolist():
         rows = which == number
-        index[rows], label[rows] = samplers[number].draw(uniforms[rows])
+        index[rows], label[rows] = samplers[number].sample(uniforms[rows])
     return index, label

@@ -14,7 +14,7 @@ import platformdirs
 from pydantic import ByteSize
 
 from datamods.errors import CacheError
-from datamods.formats.files import absolute, sweep_partial, whole
+from datamods.formats.files import absolute, atomic_write, sweep_partial
 from datamods.pipeline import fingerprint
 from datamods.settings import Location, Settings
 
@@ -88,7 +88,7 @@ class Cache(Settings):
                     path.parent.mkdir(mode=0o700, exist_ok=True)
                     sweep_partial(path.parent)
                     if not path.exists():
-                        with whole(path) as partial:
+                        with atomic_write(path) as partial:
                             make(partial)
         except OSError as error:
             raise CacheError(

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from datamods.pipeline.exiting import until_exit
 from datamods.pipeline.feed import Batch, Feed
+from datamods.tf_data.exiting import until_exit
 
 no_autograph = tf.autograph.experimental.do_not_convert
 
@@ -65,3 +65,7 @@ def unpadded(dataset: tf.data.Dataset, classes: int | None) -> tf.data.Dataset:
 
 def as_pairs(dataset: tf.data.Dataset, pair: Callable[[Batch], Any]) -> tf.data.Dataset:
     return dataset.map(no_autograph(lambda batch: pair(batch)))
+
+
+def first_true(masks: tf.Tensor, axis: int) -> tf.Tensor:
+    return tf.argmax(masks, axis=axis, output_type=tf.int32)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from datamods.formats.scenes import Layout, Scene
+from datamods.modules.scenes.records import Layout, Scene
 
 _ROOM_OBJECTS = {"train": (1, 3), "six_objects": (6, 6), "empty_room": (0, 0), "identical_color": (4, 6)}
 

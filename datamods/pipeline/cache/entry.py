@@ -17,10 +17,11 @@ from tqdm import tqdm
 from datamods.errors import SKIP_ADVICE, CacheError, DataError
 from datamods.formats.files import absolute, sweep_partial
 from datamods.pipeline import fingerprint
-from datamods.pipeline.cache import FORMAT, Cache, readable_size
+from datamods.pipeline.cache.code import code_digest
+from datamods.pipeline.cache.folder import FORMAT, Cache, readable_size
+from datamods.pipeline.cache.store import FILES, STATE, CachedTable, Column, Writer, read_state
 from datamods.pipeline.source import Outcome, Source, decode_all
 from datamods.pipeline.splits import spread
-from datamods.pipeline.store import FILES, STATE, CachedTable, Column, Writer, read_state
 from datamods.pipeline.table import DirectTable, Table, conforming, field_types, scan
 
 log = logging.getLogger(__name__)
@@ -31,12 +32,12 @@ _COMMIT_SECONDS = 3.0
 
 def open_table(cache: Cache, source: Source, limit: int | None = None, skip_bad: bool = False) -> Table:
     """Returns the source's examples, filling its entry first if that is missing, stale or damaged."""
-    table = None
+    table, stamp = None, fingerprint.stamp(source.files, source.stamps)  # Taken first, so that any later change shows.
     if source.complaints and not skip_bad:
         raise DataError(f"{source.complaints[0]} {SKIP_ADVICE}")
     if cache.enabled:
         try:
-            table = _Entry(cache, source, limit, skip_bad).open()
+            table = Entry(cache, source, stamp, limit, skip_bad).open()
         except CacheError as error:
             if source.streamed:
                 raise
@@ -49,8 +50,6 @@ def open_table(cache: Cache, source: Source, limit: int | None = None, skip_bad:
     table = table or _direct(source, limit, skip_bad)
     _refuse(table.bad, skip_bad, len(table.bad) < len(table.catalog["origin"]))
     _refuse_empty(source, len(table.index), table.bad)
-    if skipped := table.skipped:
-        log.warning("Skipping %d bad examples:\n  %s", len(skipped), "\n  ".join(skipped))
     return table
 
 
@@ -71,7 +70,7 @@ def _chosen(source: Source, limit: int | None) -> np.ndarray:
 
 
 def _direct(source: Source, limit: int | None, skip_bad: bool) -> Table:
-    index, _ = _chosen(source, limit), source.stamps  # Taken now, so that any later change shows.
+    index = _chosen(source, limit)
     if not skip_bad:
         return DirectTable(source, index, {position: str(error) for position, error in source.faults.items()})
     # Which examples are bad decides the order of the rest, so it has to be known before the first batch.
@@ -80,10 +79,12 @@ def _direct(source: Source, limit: int | None, skip_bad: bool) -> Table:
     return DirectTable(source, np.setdiff1d(index, list(bad)), bad)
 
 
-class _Entry:
-    """One source's folder. Its name covers the path and the settings; its state adds the files' stamp."""
+class Entry:
+    """One source's folder. Its name covers the path and the settings; its state adds the files' stamp and the code."""
 
-    def __init__(self, cache: Cache, source: Source, limit: int | None, skip_bad: bool) -> None:
+    def __init__(
+        self, cache: Cache, source: Source, stamp: str, limit: int | None = None, skip_bad: bool = False
+    ) -> None:
         self.cache, self.source, self.limit, self.skip_bad = cache, source, limit, skip_bad
         kind = type(source)
         self.path = absolute(source.path)
@@ -91,11 +92,11 @@ class _Entry:
             [kind.__module__, kind.__qualname__, self.path, source.settings, limit, source.limit_from_start]
         )
         self.folder = cache.root / f"{kind.__name__.lower().removesuffix('source')}-{key}"
-        self.stamp = fingerprint.stamp(source.files, source.stamps)
+        self.identity = {"format": FORMAT, "stamp": stamp, "code": code_digest(source)}
 
     def _state(self) -> dict[str, Any]:
         state = read_state(self.folder)
-        return state if (state.get("format"), state.get("stamp")) == (FORMAT, self.stamp) else {}
+        return state if self.identity.items() <= state.items() else {}
 
     def _load(self) -> Table | None:
         state = self._state()
@@ -151,7 +152,7 @@ class _Entry:
         shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.mkdir(mode=0o700)
         (self.folder / FILES).write_text(json.dumps(self.source.files))
-        about = {"format": FORMAT, "source": self.path, "stamp": self.stamp, "id": os.urandom(8).hex()}
+        about = {**self.identity, "source": self.path, "id": os.urandom(8).hex()}
         return {**about, "complete": False, "done": 0, "fields": {}, "sizes": {}, "bad": {}}
 
     def _fill(self) -> Table:

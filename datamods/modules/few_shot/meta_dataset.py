@@ -11,35 +11,21 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from datamods.errors import DataError
-from datamods.formats.example import Features, serialize
+from datamods.formats.example import MAX_CLASSES, Features, serialize
 from datamods.formats.messages import FLOAT32, Tensor
 from datamods.formats.text import read_json
 from datamods.formats.tfrecord import write_records
+from datamods.pipeline.labels import ClassSet
 
 SPEC = "dataset_spec.json"
 EMBEDDING, EMBEDDING_LABEL = "image/embedding", "image/class/label"
-MAX_CLASSES = 1_000_000
 
 _SPLIT_KEYS = {"train": "TRAIN", "val": "VALID", "test": "TEST"}
 
 
 @dataclasses.dataclass(frozen=True)
-class Spec:
-    """The classes of a data set, by id.
-
-    Attributes:
-        splits: Each class's split: 0, 1 or 2 for train, validation and test.
-        counts: How many examples each class should have, where that is stated.
-        families: The classes of each superclass, or under each inner node of a graph.
-    """
-
-    name: str
-    names: list[str]
-    splits: list[int] | None = None
-    counts: list[int] | None = None
-    families: list[list[int]] = dataclasses.field(default_factory=list)
-    graph: bool = False
-    pattern: str = "{}.tfrecords"
+class DatasetSpec(ClassSet):
+    pattern: str = "{}.tfrecords"  # Of the name of each class's file.
 
 
 def _count(value: Any) -> int:
@@ -70,7 +56,7 @@ def _leaves(nodes: Sequence[Mapping[str, Any]]) -> dict[str, set[str]]:
     return {node: under(node) for node in children}
 
 
-def _parse(raw: Mapping[str, Any]) -> Spec:
+def _parse(raw: Mapping[str, Any]) -> DatasetSpec:
     kind, keys, stated = raw["__class__"], list(_SPLIT_KEYS.values()), raw["images_per_class"]
     families: list[list[int]] = []
     if kind == "DatasetSpecification":
@@ -102,10 +88,10 @@ def _parse(raw: Mapping[str, Any]) -> Spec:
     if pattern.count("{}") != 1 or os.path.basename(pattern.replace("\\", "/")) != pattern or "\0" in pattern:
         raise ValueError(f"file_pattern {pattern!r} should be a plain file name with one {{}}")
     names, counts = [str(raw["class_names"][label]) for label in labels], [_count(stated[label]) for label in labels]
-    return Spec(str(raw["name"]), names, splits, counts, families, kind.startswith("Hierarchical"), pattern)
+    return DatasetSpec(str(raw["name"]), names, splits, counts, families, kind.startswith("Hierarchical"), pattern)
 
 
-def read_spec(path: str) -> Spec:
+def read_spec(path: str) -> DatasetSpec:
     """Reads any of the three kinds of spec. Its `path` entry is ignored: records lie beside it."""
     try:
         return _parse(read_json(path))
@@ -188,10 +174,7 @@ def embedding_record(embedding: np.ndarray, label: int) -> bytes:
 
 
 def record_label(features: Features) -> int:
-    label = features.integer(EMBEDDING_LABEL if EMBEDDING in features else "label")
-    if not 0 <= label < MAX_CLASSES:
-        raise DataError(f"the label {label} is out of range. Number classes from 0, below {MAX_CLASSES:,}.")
-    return label
+    return features.label(EMBEDDING_LABEL if EMBEDDING in features else "label")
 
 
 def record_image(features: Features) -> memoryview:

@@ -11,8 +11,8 @@ from datamods.formats.example import Features
 from datamods.formats.files import PathLike, find_files
 from datamods.formats.images import decode_image, resize
 from datamods.formats.kinds import RECORDS, kind_of
-from datamods.formats.meta_dataset import record_embedding, record_image
-from datamods.formats.scenes import decode_scene, layout_of
+from datamods.modules.few_shot.meta_dataset import record_embedding, record_image
+from datamods.modules.scenes.records import decode_scene, layout_of
 
 
 def _in_graph(decode: Callable[[Features], np.ndarray], record: tf.Tensor) -> tf.Tensor:

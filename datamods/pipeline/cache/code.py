@@ -1,0 +1,119 @@
+"""A digest of the code that decodes a plugin's examples, so that editing it rebuilds their cache.
+
+It starts from the source's class and attributes, and follows every name that their code uses, as far as the code is
+the user's own. So comments, and the rest of the same file, can change at no cost.
+"""
+
+import ast
+import contextlib
+import dis
+import inspect
+import sys
+import sysconfig
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from datamods.pipeline.fingerprint import digest
+
+_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_WRAPPED = ("__wrapped__", "__func__", "fget", "func", "args", "keywords")
+
+
+def _is_constant(value: Any) -> bool:
+    if isinstance(value, tuple | frozenset):
+        return all(map(_is_constant, value))
+    return isinstance(value, int | float | str | bytes | None)
+
+
+def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for inner in code.co_consts:
+        if isinstance(inner, types.CodeType):
+            yield from _codes(inner)
+
+
+class _Walk:
+    def __init__(self, package: str) -> None:
+        self.package, self.seen = package, dict[int, Any]()
+        self.parts: list[str] = []
+        self.values: list[tuple[str, str]] = []
+        self.assigned: set[str] = set()  # Names that the code sets, such as a counter's, whose values mean nothing.
+
+    def is_own(self, module: str | None) -> bool:
+        package, file = (module or "").partition(".")[0], getattr(sys.modules.get(module or ""), "__file__", None) or ""
+        library = package in sys.stdlib_module_names or (file.startswith(_LIBRARIES) and package != self.package)
+        return package != "datamods" and not library
+
+    def named(self, name: str, value: Any, module: str) -> None:
+        """A list or an array may be changed while the program runs, so it counts by the statement that makes it."""
+        if _is_constant(value):
+            self.values.append((name, repr(sorted(value, key=repr) if isinstance(value, frozenset) else value)))
+        elif not isinstance(value, types.FunctionType | types.ModuleType | type):
+            with contextlib.suppress(OSError, TypeError, KeyError, SyntaxError):
+                for node in ast.walk(ast.parse(inspect.getsource(sys.modules[module]))):
+                    targets = getattr(node, "targets", [node.target] if isinstance(node, ast.AnnAssign) else [])
+                    if any(getattr(part, "id", None) == name for target in targets for part in ast.walk(target)):
+                        self.parts.append(ast.dump(node))
+        self.visit(value)
+
+    def visit(self, thing: Any) -> None:
+        if id(thing) in self.seen or isinstance(thing, types.ModuleType) or _is_constant(thing):
+            return
+        self.seen[id(thing)] = thing
+        if isinstance(thing, types.FunctionType) and self.is_own(thing.__module__):
+            self._function(thing)
+        elif isinstance(thing, type):
+            for base in (base for base in thing.__mro__ if self.is_own(base.__module__)):
+                for name, value in vars(base).items():
+                    if callable(value) or not name.startswith("__"):
+                        self.named(name, value, base.__module__)
+        elif isinstance(thing, dict | list | tuple):
+            for value in filter(callable, thing.values() if isinstance(thing, dict) else thing):
+                self.visit(value)
+        else:
+            for inner in (
+                type(thing),
+                *(getattr(thing, name, None) for name in _WRAPPED if callable(thing) or hasattr(thing, "__get__")),
+            ):
+                self.visit(inner)
+
+    def _function(self, function: types.FunctionType) -> None:
+        names: list[str] = []
+        for code in _codes(function.__code__):
+            steps = list(dis.get_instructions(code))
+            self.parts += [
+                f"{step.opname} {step.argval if _is_constant(step.argval) else ''}"
+                for step in steps
+                if not isinstance(step.argval, frozenset)
+            ]
+            self.parts += [repr(sorted(step.argval, key=repr)) for step in steps if isinstance(step.argval, frozenset)]
+            if code.co_name != "__init__":
+                self.assigned |= {
+                    step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_ATTR", "STORE_DEREF")
+                }
+            names += code.co_names
+        defaults = {f"default {at}": value for at, value in enumerate(function.__defaults__ or ())}
+        for name, value in (
+            defaults | (function.__kwdefaults__ or {}) | dict(inspect.getclosurevars(function).nonlocals)
+        ).items():
+            self.named(name, value, function.__module__)
+        spaces = [function.__globals__]
+        for space in spaces:  # It grows by the user's own modules that the code names.
+            for name in (name for name in dict.fromkeys(names) if name in space):
+                if not isinstance(value := space[name], types.ModuleType):
+                    self.named(name, value, space.get("__name__", ""))
+                elif self.is_own(value.__name__) and not any(vars(value) is one for one in spaces):
+                    spaces.append(vars(value))
+
+
+def code_digest(source: Any) -> str:
+    """Our own sources have none: the cache's `FORMAT` stands for their code."""
+    walk = _Walk(type(source).__module__.partition(".")[0])
+    if not walk.is_own(type(source).__module__):
+        return ""
+    walk.visit(type(source))
+    for name, value in vars(source).items():
+        if _is_constant(value) or callable(value):
+            walk.named(name, value, "")
+    return digest([walk.parts, [value for value in walk.values if value[0] not in walk.assigned]])
