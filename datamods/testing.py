@@ -84,6 +84,12 @@ def _check_labels(module: DataModule) -> None:
         ops: list[dict[str, GeometricOp]] = [{}, {"half_turn": _HalfTurn()}]
         before, after = (module.replace(augment=own).sample(np.arange(module.global_batch)) for own in ops)
         for name in before.keys() & after.keys():
+            places = before[name].dtype.kind == "f" and before[name].shape[1:][-1:] in ((2,), (4,))
+            moved = not np.array_equal(before[name], after[name])
+            _require(
+                name in canvas.fields or moved or not places,
+                f"'{name}', which is shaped like points or a box, has a Field (a \"fact\", if it is neither)",
+            )
             _require(_follows(name, before, after, canvas, size), f"'{name}' follows the picture when it is turned")
 
 

@@ -236,3 +236,7 @@ def tetrominoes(path="tetrominoes.tfrecords"):
         factors = {name: rng.integers(0, 19, 4).astype(np.float32) for name in ("x", "y", "shape", "visibility")}
         scenes.append({"image": pixels(seed, 35, 35), "mask": mask, "color": rng.random((4, 3), np.float32), **factors})
     return write_records(path, (example(**scene) for scene in scenes), "GZIP"), scenes
+
+
+def class_counts(module, split):
+    return module.data.labelling.counts(module.data.members[split])

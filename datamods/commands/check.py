@@ -83,7 +83,7 @@ def run(flags: argparse.Namespace) -> None:
         problems += _survey(module.prepare())
         module.data.set_aside_unscorable(scored_splits(module))
         if not any(table.skipped for table in module.data.tables):
-            start_logging(logging.ERROR)  # What training itself would refuse; all else has been said.
+            start_logging(logging.ERROR)  # Opens it again as training would, showing only a refusal.
             strict.prepare()
     except DatamodsError as error:
         problems.append(str(error))

@@ -59,6 +59,10 @@ def _unknown_key(key: str, name: str, overrides: Sequence[str], config_dir: str 
     keys = {leaf.rsplit(".", cut)[0] for leaf in leaves for cut in range(leaf.count(".") + 1)} | set(GROUPS)
     if key in keys:
         return ConfigError(f"{key} cannot be set, because another override has removed what it belongs to. Drop one.")
+    if isinstance(known, dict) and key.removeprefix("data.") in settings_class(known["data"]).attributes().keys() - {
+        key
+    }:
+        return ConfigError(f"{key} is not listed in this data's config. Write +{key}.")
     if (op := re.match(r"data\.augment\.(\w+)", key)) and op[0] not in keys:
         ops = [other.split(".")[2] for other in keys if re.fullmatch(r"data\.augment\.\w+", other)]
         if not difflib.get_close_matches(op[1], ops, cutoff=0.7):
@@ -126,7 +130,7 @@ def resolved(cfg: DictConfig, overrides: Sequence[str]) -> Config:
     cfg = OmegaConf.masked_copy(cfg, [str(key) for key in cfg if key != "hydra"])
     config: Any = OmegaConf.to_container(cfg, resolve=True, throw_on_missing=True)
     text, given = json.dumps(OmegaConf.to_container(cfg), default=str), _given(overrides)
-    # A key of the user's own is there for others to refer to, and has then done its work.
+    # A key that the user added for `${...}` to refer to is dropped once that is resolved.
     config = {
         key: v for key, v in config.items() if key in KEYS or not re.search(rf"[{{:,]{re.escape(key)}[.,}}]", text)
     }
@@ -136,7 +140,7 @@ def resolved(cfg: DictConfig, overrides: Sequence[str]) -> Config:
         config["model"] = {key: value for key, value in config["model"].items() if key in kept}
     if [key for key in given if key in LENGTHS and given[key] is not None][-1:] == ["trainer.steps"]:
         config["trainer"]["epochs"] = None
-    for key, value in given.items():  # For an evaluation split, null would be taken for not having been asked.
+    for key, value in given.items():  # A null that was typed must differ from the default null.
         found = re.fullmatch(r"data\.((val|test)_(\w+_path))", key) if value is None else None
         if found and (mark := settings_class(config["data"]).marked("restated").get(found[3])):
             config["data"][found[1]] = mark.unset if config["data"].get(f"{found[2]}_path") else None
@@ -164,7 +168,7 @@ def from_saved(saved: Config, overrides: Sequence[str]) -> list[str]:
     node = {"defaults": defaults, **_escaped(saved), "hydra": {"output_subdir": None}}
     node["data"]["seed"] = "${seed}" if saved["data"].get("seed") == saved["seed"] else saved["data"].get("seed")
     ConfigStore.instance().store(SAVED, node)
-    # The first command may be repeated whole, and what it added is there already.
+    # If the run's first command is repeated, the keys that it added with + exist already.
     return [re.sub(r"^\+(?!\+)", "" if key_of(o) in GROUPS else "++", o) for o in overrides]
 
 

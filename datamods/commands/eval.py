@@ -14,7 +14,7 @@ from datamods.commands.ledger import Ledger, identities, named_classes
 from datamods.commands.names import check_names
 from datamods.commands.outputs import new_path
 from datamods.commands.overrides import key_of
-from datamods.commands.resuming import undivided
+from datamods.commands.resuming import undivided, warn_of_other_decoder
 from datamods.errors import ConfigError, DataError, DatamodsError, TrainingError
 from datamods.formats.files import absolute, atomic_write, is_url
 from datamods.pipeline.module import DataModule
@@ -189,10 +189,11 @@ def open_run(flags: argparse.Namespace) -> tuple[Config, DataModule, Ledger | No
     if not (record := runs.read_run(flags.run))["started"]:
         raise TrainingError(f"{flags.run} has no checkpoint yet. Let the run go on.")
     config, module = _opened(flags, record)
+    warn_of_other_decoder(record, module)
     ledger = _ledger(flags, record, module)
     if ledger and module.limit and "data.limit" not in map(key_of, flags.overrides):
         wanted = [name for name in ledger.names if name != "train" or getattr(flags, "split", None) == name]
-        if any(_own(module, ledger, name)[1] for name in wanted):  # Of grown data, the limit takes other examples.
+        if any(_own(module, ledger, name)[1] for name in wanted):  # Once the data has grown, the limit picks others.
             module = undivided(module.replace(limit=None))
     return config, module, ledger
 

@@ -80,8 +80,9 @@ def _optimizer(config: Config, model: Any, precision: str) -> Any:
             raise ConfigError("trainer.ema and optimizer.use_ema do the same. Keep one.")
         schedule |= {"use_ema": True, "ema_momentum": decay}
     elif not config["optimizer"].get("use_ema"):
-        for key in (key for key in config["optimizer"] if key.startswith("ema_")):
-            raise ConfigError(f"optimizer.{key} does nothing without an average. Drop it, or set trainer.ema.")
+        for key in config["optimizer"]:
+            if key.startswith("ema_"):
+                raise ConfigError(f"optimizer.{key} does nothing without an average. Drop it, or set trainer.ema.")
     try:
         optimizer = build(config["optimizer"], "optimizer", **schedule)
     except ValueError as error:
@@ -143,13 +144,14 @@ def _opened(config: Config, folder: Path, saved: dict[str, Any] | None) -> "Task
     if not saved and "train" in module.splits:
         ledger.without_copies_in_training(module)
     log.info("%s", "\n".join(account(module.prepare())))
+    resuming.warn_of_other_decoder(saved or {}, module)
     if saved and saved["xla_pixels"] and (changes := format_1.changed_pixels(module)):
         log.warning("From here on, this run trains on other pixels than it did: %s.", "; ".join(changes))
     module.split("train")
     task = build_task(config, module)
     module.data.set_aside_unscorable(scored_splits(module))
     for part in (part for name, parts in module.data.members.items() if name != "train" for part in parts):
-        if not saved and not part.table.cached:  # Or damage would only show at the first validation.
+        if not saved and not part.table.cached:  # Damage should show before the first validation.
             for index in tqdm(part.index[:, None], "Checking", leave=False, disable=None):
                 part.table.read(index)
     return task
@@ -193,10 +195,11 @@ def _train(config: Config, folder: Path, record: dict[str, Any], saved: dict[str
         if chief:
             earlier = Ledger.load(folder) if saved and "format_1_digests" not in saved else None
             Ledger.of(module, earlier).save(folder)
-            if not all(table.cached for table in module.data.tables):  # It learns hashes as it reads.
+            # Uncached examples are hashed as training reads them.
+            if not all(table.cached for table in module.data.tables):
                 loop.before_saving = lambda: Ledger.of(module, earlier).save(folder)
-            fitted = module.fitted()
-            runs.write_json(folder / runs.RUN, record | {"started": True, "precision": precision, "fitted": fitted})
+            learned = {"fitted": module.fitted(), "decoder": resuming.decoder(module)}
+            runs.write_json(folder / runs.RUN, record | {"started": True, "precision": precision} | learned)
             (folder / runs.RESULT).unlink(missing_ok=True)
             summaries.note("run", f"{about}\n\n{json.dumps(config, indent=2, ensure_ascii=False)}")
             summaries.settings(

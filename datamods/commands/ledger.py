@@ -102,9 +102,9 @@ class Entry:
 
 @dataclasses.dataclass(frozen=True)
 class Ledger:
-    names: list[str]  # Of the splits.
+    names: list[str]  # The splits' names.
     labels: list[str]
-    classes: list[str]  # Those that were trained on.
+    classes: list[str]  # The classes that were trained on.
     entries: list[Entry]
 
     @classmethod
@@ -118,7 +118,7 @@ class Ledger:
                     splits[part.index] = number
             pairs = zip((hashes.files, hashes.examples), hashes.expected)
             files, examples = (np.where(own == UNKNOWN, expected, own) for own, expected in pairs)
-            # A hash that is only expected has not been seen under this stamp.
+            # A hash that was only carried over from the last save is unchecked, so it gets no stamp.
             unseen = np.flatnonzero((hashes.examples == UNKNOWN) & (examples != UNKNOWN))
             stamps = np.where(hashes.files != files, 0, _stamps(table))
             if table.source.files_of_rows:

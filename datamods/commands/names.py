@@ -13,9 +13,10 @@ _HYDRAS = {"_target_", "_partial_", "_convert_", "_recursive_", "_args_"}
 
 
 def refuse_unknown(key: str, given: Collection[str], known: Collection[str]) -> None:
-    for name in (name for name in given if name not in known):
-        advice = suggest(str(name), known) if known else "It has none."
-        raise ConfigError(f"{f'{key}.{name}'.lstrip('.')} is not a setting. {advice}")
+    for name in given:
+        if name not in known:
+            advice = suggest(str(name), known) if known else "It has none."
+            raise ConfigError(f"{f'{key}.{name}'.lstrip('.')} is not a setting. {advice}")
 
 
 def _parameters(target: Callable[..., Any]) -> list[str] | None:

@@ -1,5 +1,6 @@
 """Opens a run's data again, and says whether it is still what the run read."""
 
+import logging
 import os
 import re
 from pathlib import Path
@@ -10,13 +11,16 @@ from datamods.commands.config import Config, build
 from datamods.commands.overrides import flatten, is_path
 from datamods.errors import SKIP_ADVICE, DatamodsError, TrainingError
 from datamods.formats.files import absolute, list_files
+from datamods.pipeline.cache.code import code_digest
 from datamods.pipeline.fingerprint import digest, stamp
 from datamods.pipeline.hashes import hash_file
 
 if TYPE_CHECKING:
     from datamods.pipeline.module import DataModule
 
-# These name the examples and the cache. The ledger covers the first, and the second changes nothing.
+log = logging.getLogger(__name__)
+
+# Settings whose files are not hashed here: the ledger covers the examples, and the cache changes no result.
 _NOT_SETTINGS_FILES = re.compile(r"resume|.*_target_|data\.(cache\..*|extra\..*|(.*_)?path|(image|video)_dir)")
 _UNREBUILT = (
     "its splits cannot be rebuilt from its data. Either the files have changed, or the release that wrote it misread "
@@ -58,6 +62,17 @@ def check_settings(folder: Path, saved: dict[str, Any], config: Config) -> dict[
             changes.append(f"the file that {key} names {'has changed' if key in files else 'is not there'}")
     runs.refuse_changes(folder, changes)
     return files
+
+
+def decoder(module: "DataModule") -> str:
+    """Digests a plugin's code for reading its data."""
+    return code_digest(type(module.data.table().source), {})
+
+
+def warn_of_other_decoder(saved: dict[str, Any], module: "DataModule") -> None:
+    """It is no error, since a fault in that code may have been mended, or Python upgraded."""
+    if saved.get("decoder") not in (None, "", decoder(module)):
+        log.warning("The code that decodes this data has changed since the run, so its examples may have too.")
 
 
 def undivided(module: "DataModule") -> "DataModule":

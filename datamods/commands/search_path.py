@@ -29,7 +29,7 @@ def config_folders() -> dict[str, Path]:
             log.warning("The plugin '%s' is ignored: the package %s has no conf folder.", entry.name, entry.value)
             continue
         for name in sorted(file.relative_to(folder) for file in folder.rglob("*.yaml")):
-            for other in [provider for provider, earlier in folders.items() if (earlier / name).exists()][:1]:
+            if other := next((provider for provider, earlier in folders.items() if (earlier / name).exists()), None):
                 log.warning(
                     "The plugin '%s' has a config %s, but that of '%s' is used. Rename it.", entry.name, name, other
                 )

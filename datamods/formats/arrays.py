@@ -38,8 +38,9 @@ def read_array(path: str, keys: Sequence[str] = ()) -> Any:
             if sum(member.file_size for member in loaded.zip.infolist()) > MAX_NPZ_BYTES:
                 raise DataError(f"{path} unpacks to more than 8 GiB. Save it as .npy, which is read in pieces.")
             names = {name.lower(): name for name in loaded.files}
-            for key in (key for key in keys if key in names):
-                return loaded[names[key]]
+            for key in keys:
+                if key in names:
+                    return loaded[names[key]]
             raise DataError(
                 f"{path} holds {', '.join(loaded.files)}, but none of: {', '.join(keys)}. Rename the array."
             )

@@ -63,7 +63,8 @@ def _upright(data: bytes | memoryview | io.BufferedReader) -> Image.Image:
         if image.width * image.height > MAX_PIXELS:
             raise DataError(_TOO_LARGE)
         if image.format == "PNG" and "transparency" in image.info and (depth := image.tile[0].args) in ("L;2", "L;4"):
-            image.info["transparency"] *= 17 if depth == "L;4" else 85  # Pillow widens such grey, but not this level.
+            # Pillow scales such pixels to 8 bits, but not this key.
+            image.info["transparency"] *= 17 if depth == "L;4" else 85
         image.load()
         if image.format == "PPM" and image.mode == "I":  # Pillow widens PNM's 16 bits, whose range is not in doubt.
             return image.convert("I;16")

@@ -41,6 +41,13 @@ class Batcher:
         for name in self._data.splits:
             picks = self.sampler.evaluation(name, np.arange(1))
             self._labels(name, picks, self.augmenter(False, False))
+        canvas = self.augmenter(False, False).canvas
+        field, stated = canvas.fields.get(canvas.input), tuple(canvas.frame.value_range)
+        if field and not self._finish and tuple(field.value_range) != stated:
+            raise ConfigError(
+                f"The Frame has value_range={stated}, but the Field '{canvas.input}' gives {field.value_range}, and no "
+                "`finish` changes that. Give both the same."
+            )
         for part in self.sampler.parts:
             self.augmenter(True, True, part)
 

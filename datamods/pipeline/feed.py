@@ -169,7 +169,8 @@ def finished(finish: Callable[[Batch], Batch], batch: Batch) -> Batch:
 
 
 def _require_layout(found: dict[str, Any], first: dict[str, Any]) -> None:
-    for name in (name for name in found | first if found.get(name) != first.get(name)):
-        raise ConfigError(
-            f"`finish` gives '{name}' as {found.get(name)} in one batch and {first.get(name)} in another. Pad it."
-        )
+    for name in found | first:
+        if found.get(name) != first.get(name):
+            raise ConfigError(
+                f"`finish` gives '{name}' as {found.get(name)} in one batch and {first.get(name)} in another. Pad it."
+            )

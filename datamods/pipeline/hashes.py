@@ -108,4 +108,4 @@ class Hashes:
             if (stamp != source.stamps[place]).any():
                 if self.files[place] != hash_file(source.files[place]):
                     raise self._changed(source.files[place])
-                source.stamps[place] = stamp  # It was only touched.
+                source.stamps[place] = stamp  # The file has new times, and the same content.

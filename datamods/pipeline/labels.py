@@ -56,8 +56,9 @@ def read_labels(labels: Sequence[Any], where: Callable[[int], str], classes: Seq
     numbers, names = ([text for text in counts if bool(_NUMBER.fullmatch(text)) == kind] for kind in (True, False))
     if not names:
         values = {text: to_number(text) or 0.0 for text in numbers}
-        for text in (text for text, value in values.items() if not (value.is_integer() and 0 <= value < MAX_CLASSES)):
-            raise refusal(text, "is out of range. Use whole numbers from 0.")
+        for text, value in values.items():
+            if not (value.is_integer() and 0 <= value < MAX_CLASSES):
+                raise refusal(text, "is out of range. Use whole numbers from 0.")
         return Labels(np.array([values[text] for text in texts], np.int64))
     if numbers and not known.issuperset(counts):
         odd, usual = sorted((names, numbers), key=lambda kind: sum(counts[text] for text in kind))

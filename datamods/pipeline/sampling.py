@@ -29,9 +29,8 @@ class Picks:
     in_place: Collection[str] = ()
 
 
-Planner = Callable[
-    [Picks, str], Plan
-]  # Reads examples and draws their ops: those for all parts, and for the one named.
+# Reads examples and draws their ops: those for all parts, and for the one named.
+Planner = Callable[[Picks, str], Plan]
 
 
 class Order:

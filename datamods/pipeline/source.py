@@ -151,7 +151,14 @@ class Source(ABC):
         return self.file_of(index)
 
     def decode_block(self, indices: Sequence[int]) -> list[Outcome]:
-        return [self.faults.get(index) or attempt(self.decode, index) for index in indices]
+        outcomes = []
+        for index in indices:
+            try:
+                outcomes.append(self.faults.get(index) or attempt(self.decode, index))
+            except Exception as error:
+                error.add_note(f"This happened while decoding {self.where(index)}.")
+                raise
+        return outcomes
 
     def tasks(self, indices: Sequence[int]) -> Iterator[tuple[Callable[[], list[Outcome]], float]]:
         """Yields jobs that decode `indices` in order, each with the share of the work that is done after it."""

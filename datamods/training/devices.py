@@ -41,17 +41,13 @@ class Strategy(Settings):
 
 def _slurm_cluster() -> str:
     """Returns a TF_CONFIG for the tasks of this Slurm step."""
-    port = 20000 + int(os.environ.get("SLURM_JOB_ID", 0)) % 600 * 16  # Jobs that share a node differ.
+    port = 20000 + int(os.environ.get("SLURM_JOB_ID", 0)) % 600 * 16  # Jobs that share a node need different ports.
     # The resolver lists only as many tasks as it can give GPUs to, so it is told of plenty. Slurm hands them out.
     resolver = tf.distribute.cluster_resolver.SlurmClusterResolver(
         port_base=port, gpus_per_node=16, gpus_per_task=1, auto_set_gpu=False
     )
     cluster = resolver.cluster_spec().as_dict()
     return json.dumps({"cluster": cluster, "task": {"type": resolver.task_type, "index": resolver.task_id}})
-
-
-def has_gpu() -> bool:
-    return bool(tf.config.get_visible_devices("GPU"))
 
 
 def set_precision(precision: str) -> str:

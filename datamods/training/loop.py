@@ -61,7 +61,7 @@ class Loop:
             with contextlib.suppress(TrainingError):
                 self.state["best"] = (self.checkpoints.restore(best=True) or restored)["best"]
         self.before_saving: Callable[[], None] = lambda: None
-        self.weights = "last"  # Which checkpoint the model is that of, once the run is over.
+        self.weights = "last"  # Which checkpoint the final model is.
         self.seconds = {"training": 0.0, "waiting": 0.0}
         self._signal, self._non_finite, self._measures = 0, 0, list[tf.Tensor]()
         self._latest: tuple[int, Any] | None = None  # The last validation: its step and its rows.
@@ -145,7 +145,7 @@ class Loop:
                 loss = self._log(begun, warm=step > first + 1)
                 bar.set_postfix_str(f"loss {loss:.4g}", refresh=False)
                 self.state["validation_due"] = validate and "val" in self.module.splits
-                if save or self.state["validation_due"]:  # First, since validating takes long and can fail.
+                if save or self.state["validation_due"]:  # Saved first, since validating is long and can fail.
                     self._save()
                 if draw and self.chief and options.pictures:
                     self._draw(fed)
@@ -173,7 +173,7 @@ class Loop:
         for step, loss in enumerate(losses, self.step - len(losses) + 1):
             self._non_finite = 0 if math.isfinite(loss) else self._non_finite + 1
             if self._non_finite >= self.options.nan_patience:
-                if self.chief:  # Finite weights can be ruined already: those that gave the first such loss are.
+                if self.chief:  # The weights that gave the first such loss are ruined, even if finite.
                     self.checkpoints.discard(step - self._non_finite)
                 raise self._diverged(f"The loss was not finite for {self._non_finite} steps in a row")
         values = {"loss": float(np.mean(losses)), "learning_rate": float(self.stepper.optimizer.learning_rate)}

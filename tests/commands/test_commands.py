@@ -24,7 +24,20 @@ from datamods.commands.write_configs import rendered
 from datamods.conf_dir import CONF
 from datamods.modules.few_shot.meta_dataset import read_spec
 from datamods.training.summaries import Summaries
-from tests.support import SMALL, events, everything, photos, pixels, result, room, rooms, save, small, take
+from tests.support import (
+    SMALL,
+    class_counts,
+    events,
+    everything,
+    photos,
+    pixels,
+    result,
+    room,
+    rooms,
+    save,
+    small,
+    take,
+)
 
 
 def advised(outcome):
@@ -176,7 +189,7 @@ def test_converted_classes_and_pairs_give_the_same_examples(cli, name):
             *(take(module.replace(val_fraction=0).eval_dataset("train"), 3)[2]["low"] for module in (source, converted))
         )
         return
-    assert converted.class_counts("val") == source.class_counts("val")
+    assert class_counts(converted, "val") == class_counts(source, "val")
     np.testing.assert_array_equal(*(next(module.inputs(module.split("val"))) for module in (source, converted)))
     assert (
         first_record(
@@ -211,7 +224,7 @@ def test_eval_repeats_the_runs_scores_and_keeps_its_classes_and_mean_on_other_da
     cli("eval", "run", "--out", "again")
     assert result("again")["metrics"] == result("run")["metrics"]
     held = datamods.load("clips", *SMALL["clips"][1], "data.path=videos", "data.val_fraction=0.4")
-    files = [held.tables[0].source.where(index) for index in held.split("val").index]
+    files = [held.data.tables[0].source.where(index) for index in held.split("val").index]
     for label, file in enumerate(files):
         Path(f"other{label}/c{label}").mkdir(parents=True)
         shutil.copy(file, f"other{label}/c{label}")

@@ -58,7 +58,7 @@ def reading(module):
     found = {}
     for split, examples in names(module).items():
         part = module.split(split)
-        labels = np.array(module.class_names)[module.labels[part][part.index]]
+        labels = np.array(module.class_names)[module.data.labelling.ids(part)[part.index]]
         found |= {name: (split, label) for name, label in zip(examples, labels.tolist(), strict=True)}
     return found
 

@@ -10,7 +10,7 @@ import pytest
 import datamods
 from datamods import ConfigError, DataError, Episode
 from tests.listing.support import clips, images, make, names, reading, told, vectors, write
-from tests.support import everything, video
+from tests.support import class_counts, everything, video
 
 FILES = ["v/hop/1.png", "v/run/2.png", "v/hop/3.png", "v/run/4.png"]
 TRUTH = dict(zip(FILES, product(("train", "test"), ("hop", "run"))))
@@ -119,7 +119,7 @@ def test_miniimagenet_by_its_folder_or_by_its_lists():
     episode = Episode(ways=2, shots=1, queries=1)
     apart = images("mini/train.csv", val_path="mini/val.csv", test_path="mini/test.csv", episode=episode)
     assert names(images("mini", episode=episode)) == names(apart)
-    assert apart.class_counts("test") == {"n04": 2, "n05": 2}
+    assert class_counts(apart, "test") == {"n04": 2, "n05": 2}
 
 
 def test_kinetics_with_class_folders_for_each_split():

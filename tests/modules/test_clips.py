@@ -9,6 +9,7 @@ import datamods
 from datamods import Cache, DataError
 from datamods.tasks import Classification
 from tests.support import (
+    class_counts,
     everything,
     example,
     joined,
@@ -139,7 +140,7 @@ def test_a_ucf101_group_never_straddles_the_split():
     module = datamods.Clips(path="ucf", size=16, val_fraction=0.4)
     held = module.split("val").index
     assert len(held) == 12 and set(np.bincount(held // 3)) <= {0, 3}
-    assert module.data.labelling.counts(module.data.members["val"]) == {"Run": 6, "Sit": 6}
+    assert class_counts(module, "val") == {"Run": 6, "Sit": 6}
 
 
 def test_class_ids_are_those_of_training_in_every_split():

@@ -157,7 +157,7 @@ def test_a_damaged_image_or_video_stops_the_run_or_is_skipped_cached_or_not(name
     cached, direct = (
         datamods.load(name, *settings, "data.skip_bad=true", f"data.cache.enabled={on}") for on in (True, False)
     )
-    assert cached.tables[0].skipped == direct.tables[0].skipped and file in cached.tables[0].skipped[0]
+    assert cached.data.tables[0].skipped == direct.data.tables[0].skipped and file in cached.data.tables[0].skipped[0]
     for field, value in take(cached.train_dataset())[0].items():
         np.testing.assert_array_equal(take(direct.train_dataset())[0][field], value)
 

@@ -11,6 +11,7 @@ import datamods
 from datamods import DataError, Episode
 from datamods.tasks import Prototypes
 from tests.support import (
+    class_counts,
     class_images,
     embedding,
     everything,
@@ -174,10 +175,7 @@ def test_omniglot_holds_out_whole_alphabets(shared):
     with zipfile.ZipFile(shared / "omniglot/images_background_small1.zip") as archive:
         archive.extractall("omniglot")
     module = datamods.FewShot(path="omniglot", size=105)
-    alphabets = [
-        {name.split("/")[0] for name in module.data.labelling.counts(module.data.members[split])}
-        for split in ("train", "val")
-    ]
+    alphabets = [{name.split("/")[0] for name in class_counts(module, split)} for split in ("train", "val")]
     assert (len(alphabets[0]), len(alphabets[1])) == (4, 1) and not alphabets[0] & alphabets[1]
     assert (
         sum((images[..., 0] == -1).sum() for split in module.splits.values() for images in module.inputs(split))
@@ -191,10 +189,10 @@ def test_split_folders_split_classes_and_shared_classes_are_refused():
         datamods.FewShot(path="mini/train", val_path="mini/val", episode=TWO_WAY).prepare()
     with pytest.raises(DataError, match="more than one split folder"):
         datamods.FewShot(path="mini", episode=TWO_WAY).prepare()
-    assert datamods.FewShot(path="mini", episode=None).class_counts("val") == {"c0": 6, "c1": 6}
+    assert class_counts(datamods.FewShot(path="mini", episode=None), "val") == {"c0": 6, "c1": 6}
     for label in range(2):
         Path(f"mini/val/c{label}").rename(f"mini/val/new{label}")
-    assert list(datamods.FewShot(path="mini", episode=TWO_WAY).class_counts("val")) == ["new0", "new1"]
+    assert list(class_counts(datamods.FewShot(path="mini", episode=TWO_WAY), "val")) == ["new0", "new1"]
 
 
 def test_a_class_file_that_lost_whole_records_is_noticed():

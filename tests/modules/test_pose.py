@@ -69,7 +69,7 @@ def test_a_dot_on_a_joint_the_keypoint_and_the_peak_agree_under_every_op(coco):
     module = datamods.load(
         "pose", "data.path=dots.json", "data.size=[128,96]", "data.val_fraction=0", *GEOMETRY, *no_mixing
     )
-    batch = joined(take(module.train_dataset(), 6))
+    batch = joined(take(module.train_dataset(), 8))
     peaks = 4 * decode_heatmaps(batch["heatmaps"][..., :-1])[0].numpy()
     seen = np.argwhere(batch["visible"] & (np.abs(batch["keypoints"] - [48, 64]) < [38, 54]).all(axis=-1))
     compared = []

@@ -12,7 +12,7 @@ import pytest
 
 import datamods
 from datamods import Cache, CacheError, Source
-from datamods.pipeline import store
+from datamods.pipeline.cache import store
 from datamods.pipeline.cache.entry import open_table
 from tests.support import everything, pixels, rooms, save, small, take
 
@@ -20,7 +20,8 @@ from tests.support import everything, pixels, rooms, save, small, take
 COUNTED = """
 import os, signal, sys, time
 import numpy as np
-from datamods.pipeline import cache, opening
+from datamods import Cache
+from datamods.pipeline.cache import entry
 from datamods.pipeline.source import Source
 
 class Counted(Source):
@@ -32,8 +33,8 @@ class Counted(Source):
         time.sleep(0.002)
         return {"value": np.full(100, index)}
 
-opening._COMMIT_SECONDS = 0
-table = opening.open_table(cache.Cache(dir="cache"), Counted("numbers", ["script.py"] * 400))
+entry._COMMIT_SECONDS = 0
+table = entry.open_table(Cache(dir="cache"), Counted("numbers", ["script.py"] * 400))
 assert (table.read(table.index)["value"] == np.arange(400)[:, None]).all()
 """
 
@@ -63,7 +64,7 @@ def counted(kill_at=-1):
 
 
 def test_a_warm_cache_decodes_nothing(files, monkeypatch):
-    monkeypatch.setattr(Bytes, "decode", None)
+    monkeypatch.setattr(np, "fromfile", None)
     assert values() == [b"aaaa", b"bbbb"]
 
 
@@ -195,5 +196,5 @@ def test_the_cache_command_removes_only_what_it_made(files, cli):
 
 
 def test_a_cache_larger_than_memory_gives_the_same_examples(files, monkeypatch):
-    monkeypatch.setattr(store.os, "sysconf", lambda _: 0)
+    monkeypatch.setattr(store, "MEMORY", 0)
     assert values() == [b"aaaa", b"bbbb"]

@@ -66,6 +66,28 @@ def test_the_check_proves_that_labels_follow_even_with_every_op_off():
         check_datamodule(plugin({"at": Field("points")}, lambda _: {"at": np.float32([[3, 5]])}, swapped))
 
 
+def test_points_and_boxes_that_are_not_declared_fail_the_check():
+    for name, values in (("at", np.float32([[3, 5]])), ("box", np.float32([1, 2, 8, 9]))):
+        with pytest.raises(AssertionError, match=f"'{name}', which is shaped like points or a box"):
+            check_datamodule(plugin({}, lambda _, extra={name: values}: extra))
+
+
+def test_a_range_that_is_stated_and_not_given_is_refused():
+    class Unscaled(type(plugin({}))):
+        finish = datamods.DataModule.finish
+
+        def canvas(self, training):
+            return Canvas(fields={"image": Field("image")}, frame=Frame(size=(16, 24), value_range=(0, 1)))
+
+    with pytest.raises(ConfigError, match=r"Frame has value_range=\(0, 1\), but the Field 'image' gives"):
+        Unscaled(path="photos").prepare()
+
+
+def test_any_error_in_decoding_names_the_example():
+    with pytest.raises(ZeroDivisionError, match="while decoding .*0.png"):
+        plugin({}, lambda _: 1 / 0).prepare()
+
+
 def test_two_fields_of_points_each_have_their_own_flags():
     def points(_):
         return {"body": np.float32([[1, 1], [22, 8]]), "visible": np.ones(2, bool), "hand": np.float32([[12, 8]] * 3)}
@@ -146,10 +168,6 @@ def animals():
 
 
 def test_a_plugin_gives_few_shot_its_own_source(animals):
-    class Animals(datamods.FewShot):
-        def source(self, path):
-            return named(path)
-
     module = Animals(path="animals", size=8, episode={"ways": 2, "shots": 1, "queries": 2, "count": 3})
     check_datamodule(module)
     batch = next(module.train_batches())
@@ -158,14 +176,14 @@ def test_a_plugin_gives_few_shot_its_own_source(animals):
 
 
 def test_a_plugin_with_labels_fits_the_classification_task(animals):
-    class Animals(type(plugin({}))):
+    class Plain(type(plugin({}))):
         def source(self, path):
             return named(path)
 
         def canvas(self, training):
             return Canvas(fields=IMAGE | {"label": Field("label")}, frame=Frame(size=(8, 8)), classes=self.num_classes)
 
-    module = Animals(path="animals", val_path="more", batch_size=4)
+    module = Plain(path="animals", val_path="more", batch_size=4)
     assert Classification(module).spec.output_shape == (4,)
     assert next(module.eval_batches("val"))["label"][0] == 3
     assert module.caption({"index": 0, "label": np.int64(2)}) == "cat"
@@ -177,3 +195,17 @@ def test_splits_do_not_depend_on_which_is_opened_first():
     reversed_.data.table("val")
     np.testing.assert_equal(*(list(module.eval_batches("val")) for module in (usual, reversed_)))
     assert [table.source.path for table in reversed_.data.tables] == [str(paths["path"]), str(paths["val_path"])]
+
+
+class Animals(datamods.FewShot):
+    def source(self, path):
+        return named(path)
+
+
+def test_resume_and_eval_tell_of_an_edited_decoder(animals, cli, monkeypatch):
+    settings = [f"data._target_={__name__}.Animals", "data.path=animals", "data.size=8", "data.episode=null"]
+    cli("train", "data=few_shot", "model=linear_probe", *settings, "trainer.steps=0", "hydra.run.dir=run")
+    assert "has changed" not in cli("eval", "run").out
+    monkeypatch.setattr(Named, "decode", lambda self, index: {"image": 255 - datamods.read_image(self.files[index])})
+    for command in (["eval", "run", "--out", "again"], ["train", "resume=run"]):
+        assert "The code that decodes this data has changed" in cli(*command).out

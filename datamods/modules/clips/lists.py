@@ -59,8 +59,9 @@ class VideoList(ListFile):
         if not self._hmdb_class or len(self.roles.free) != 1:
             return super().splits()
         ids = self.roles.take(self.roles.free[0])
-        for row in (row for row, cell in enumerate(ids) if cell not in _HMDB_IDS):
-            raise DataError(f"{self.sheet.where(row)}: HMDB51's ids are 0, 1 and 2, not '{ids[row]}'. Correct it.")
+        for row, cell in enumerate(ids):
+            if cell not in _HMDB_IDS:
+                raise DataError(f"{self.sheet.where(row)}: HMDB51's ids are 0, 1 and 2, not '{ids[row]}'. Correct it.")
         self.roles.notes.append("labels from the names of HMDB51's lists; splits from its ids: train is 1; test is 2")
         return np.array([_HMDB_IDS[cell] for cell in ids])
 

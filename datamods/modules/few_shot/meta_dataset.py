@@ -25,7 +25,7 @@ _SPLIT_KEYS = {"train": "TRAIN", "val": "VALID", "test": "TEST"}
 
 @dataclasses.dataclass(frozen=True)
 class DatasetSpec(ClassSet):
-    pattern: str = "{}.tfrecords"  # Of the name of each class's file.
+    pattern: str = "{}.tfrecords"  # A class's file name, with {} for its id.
 
 
 def _count(value: Any) -> int:

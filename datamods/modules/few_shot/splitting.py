@@ -105,7 +105,7 @@ class ByClass(ByExample):
         if not chosen.any():
             return {}
         kin = groups_of(train, None)
-        copies = ~chosen & np.isin(kin, kin[chosen])  # Joining their classes could chain all the classes together.
+        copies = ~chosen & np.isin(kin, kin[chosen])  # Dropped, as tying their classes could tie all classes.
         if (chosen | copies).all():
             raise DataError(
                 f"{train.table.source.path}: every training example is a copy of one in a held-out class. Give each "

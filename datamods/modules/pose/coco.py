@@ -153,7 +153,7 @@ def scorable(raw: dict[str, Any], categories: set[int], joints: int) -> dict[str
         people.append(
             ids
             | {
-                "id": len(people) + 1,  # It takes id 0 for "no match".
+                "id": len(people) + 1,  # pycocotools takes id 0 for "no match".
                 "keypoints": np.column_stack([points, 2 * labelled]).ravel().tolist(),
                 "num_keypoints": int(labelled.sum()),
                 "bbox": [*box[:2], *(box[2:] - box[:2])],

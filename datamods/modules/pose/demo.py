@@ -26,7 +26,8 @@ def _figure(rng: np.random.Generator) -> np.ndarray:
         steps = np.column_stack([side * np.sin(angles), np.cos(angles)]) * np.array(lengths)[:, None]
         return np.cumsum([start, *steps], axis=0)
 
-    arms = [limb((0.35 * side, 0.1), side, (0.55, 0.5), (0.4, 2.0)) for side in (-1, 1)]  # Its right is our left.
+    # A figure's right is the viewer's left.
+    arms = [limb((0.35 * side, 0.1), side, (0.55, 0.5), (0.4, 2.0)) for side in (-1, 1)]
     legs = [limb((0.2 * side, 1.0), side, (0.6, 0.6), (0.05, 0.6)) for side in (-1, 1)]
     return np.vstack([*arms, *legs, [rng.uniform(-0.15, 0.15), -0.6], [0, 0]])
 

@@ -87,7 +87,7 @@ def _part(path: str, cache: Cache, choice: Choice, hints: Hints, finder: Finder)
     names, project = list(dict.fromkeys(people.images.values())), people.layout.startswith("DeepLabCut")
 
     def find(root: str, row: int) -> str | None:
-        beside = project and root == os.path.dirname(path)  # Its paths start from a project, which may have been left.
+        beside = project and root == os.path.dirname(path)  # The file may have been moved out of its project.
         return finder.find(root, [names[row], *[os.path.basename(joined(root, names[row]))] * beside])
 
     root = best_root(finder.roots(path, hints.media_dir, up=1 + project), range(len(names)), find)
@@ -114,7 +114,7 @@ def _splits(
     if keys := list(dict.fromkeys(key for part in parts for marks in part.people.marks.values() for key in marks)):
         places, rows = list[str](), list[dict[str, str]]()
         for people in (part.people for part in parts):
-            usual = next(iter(people.marks.values()), {})  # An entry that cannot be read has no say.
+            usual = next(iter(people.marks.values()), {})  # Unreadable entries go with the first readable one.
             rows += [usual if at in people.faults else people.marks.get(at, {}) for at in range(len(people.entries))]
             places += people.entries
         roles = Roles(Sheet(scan.path, keys, places, [[row.get(key, "") for row in rows] for key in keys]), hints)

@@ -57,7 +57,7 @@ class Skeleton(Settings):
         """`left`, `right` or `` for each joint, as far as the names say."""
         sides = [next((word for word in words(name) if word in _SIDES), "") for name in self.names]
         for pair in _pairs(self.names)[0]:
-            left, right = sorted(pair, key=lambda joint: words(self.names[joint]))  # They differ in an l and an r.
+            left, right = sorted(pair, key=lambda joint: words(self.names[joint]))  # `left` sorts before `right`.
             sides[left], sides[right] = "left", "right"
         return sides
 

@@ -43,6 +43,7 @@ def folder_scenes(folder: str, layout: Layout, limit: int | None) -> tuple[int, 
     mask_root, masks = find_images(os.path.join(folder, "masks"))
     by_name = {os.path.splitext(os.path.relpath(file, mask_root))[0]: file for file in masks}
     pairs = [(file, by_name.get(os.path.splitext(os.path.relpath(file, root))[0], "")) for file in images[:limit]]
-    for file in (file for file, mask in pairs if not mask):
-        raise DataError(f"{file} has no mask of the same name in {mask_root}. Add one.")
+    for file, mask in pairs:
+        if not mask:
+            raise DataError(f"{file} has no mask of the same name in {mask_root}. Add one.")
     return len(pairs), (_scene(*pair, layout) for pair in pairs)

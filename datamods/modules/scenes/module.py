@@ -133,8 +133,7 @@ class Scenes(DataModule):
         fields |= {name: Field("fact", spoiled_by="warp") for name in ("scale", "size", "visibility")}
         fields |= {"image": Field("image", value_range=self.value_range), "mask": Field("mask", fill=1)}
         fields["color"] = Field("fact", spoiled_by="colour")
-        if self.dataset == "tetrominoes":
-            fields["shape"] = Field("fact", spoiled_by="mirror")
+        fields["shape"] = Field("fact", spoiled_by="mirror" if self.dataset == "tetrominoes" else None)
         height, width, channels = self.image_shape[-3:]
         frame = Frame(size=(height, width), channels=channels, value_range=self.value_range)
         return Canvas(fields=fields, frame=frame, reflect=self.border == "reflect", fill=0, targets=_unpacked)

@@ -11,12 +11,13 @@ import inspect
 import sys
 import sysconfig
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from datamods.pipeline.fingerprint import digest
 
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_ASSIGNMENTS = ("STORE_GLOBAL", "STORE_ATTR", "STORE_DEREF")
 _WRAPPED = ("__wrapped__", "__func__", "fget", "func", "args", "keywords")
 
 
@@ -24,6 +25,11 @@ def _is_constant(value: Any) -> bool:
     if isinstance(value, tuple | frozenset):
         return all(map(_is_constant, value))
     return isinstance(value, int | float | str | bytes | None)
+
+
+def _shown(value: Any) -> str:
+    """Returns a constant as text that is the same in every process."""
+    return repr(sorted(map(repr, value)) if isinstance(value, frozenset) else value) if _is_constant(value) else ""
 
 
 def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -48,7 +54,7 @@ class _Walk:
     def named(self, name: str, value: Any, module: str) -> None:
         """A list or an array may be changed while the program runs, so it counts by the statement that makes it."""
         if _is_constant(value):
-            self.values.append((name, repr(sorted(value, key=repr) if isinstance(value, frozenset) else value)))
+            self.values.append((name, _shown(value)))
         elif not isinstance(value, types.FunctionType | types.ModuleType | type):
             with contextlib.suppress(OSError, TypeError, KeyError, SyntaxError):
                 for node in ast.walk(ast.parse(inspect.getsource(sys.modules[module]))):
@@ -72,34 +78,24 @@ class _Walk:
             for value in filter(callable, thing.values() if isinstance(thing, dict) else thing):
                 self.visit(value)
         else:
-            for inner in (
-                type(thing),
-                *(getattr(thing, name, None) for name in _WRAPPED if callable(thing) or hasattr(thing, "__get__")),
-            ):
+            wraps = callable(thing) or hasattr(thing, "__get__")
+            for inner in (type(thing), *(getattr(thing, name, None) for name in _WRAPPED if wraps)):
                 self.visit(inner)
 
     def _function(self, function: types.FunctionType) -> None:
         names: list[str] = []
         for code in _codes(function.__code__):
             steps = list(dis.get_instructions(code))
-            self.parts += [
-                f"{step.opname} {step.argval if _is_constant(step.argval) else ''}"
-                for step in steps
-                if not isinstance(step.argval, frozenset)
-            ]
-            self.parts += [repr(sorted(step.argval, key=repr)) for step in steps if isinstance(step.argval, frozenset)]
+            self.parts += [f"{step.opname} {_shown(step.argval)}" for step in steps]
             if code.co_name != "__init__":
-                self.assigned |= {
-                    step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_ATTR", "STORE_DEREF")
-                }
+                self.assigned |= {step.argval for step in steps if step.opname in _ASSIGNMENTS}
             names += code.co_names
         defaults = {f"default {at}": value for at, value in enumerate(function.__defaults__ or ())}
-        for name, value in (
-            defaults | (function.__kwdefaults__ or {}) | dict(inspect.getclosurevars(function).nonlocals)
-        ).items():
+        bound = defaults | (function.__kwdefaults__ or {}) | dict(inspect.getclosurevars(function).nonlocals)
+        for name, value in bound.items():
             self.named(name, value, function.__module__)
         spaces = [function.__globals__]
-        for space in spaces:  # It grows by the user's own modules that the code names.
+        for space in spaces:  # Modules of the user's that the code names are appended, and searched in turn.
             for name in (name for name in dict.fromkeys(names) if name in space):
                 if not isinstance(value := space[name], types.ModuleType):
                     self.named(name, value, space.get("__name__", ""))
@@ -107,13 +103,13 @@ class _Walk:
                     spaces.append(vars(value))
 
 
-def code_digest(source: Any) -> str:
-    """Our own sources have none: the cache's `FORMAT` stands for their code."""
-    walk = _Walk(type(source).__module__.partition(".")[0])
-    if not walk.is_own(type(source).__module__):
+def code_digest(kind: type, attributes: Mapping[str, Any]) -> str:
+    """Takes a source's class and its `vars`. Our own sources have none: the cache's `FORMAT` stands for their code."""
+    walk = _Walk(kind.__module__.partition(".")[0])
+    if not walk.is_own(kind.__module__):
         return ""
-    walk.visit(type(source))
-    for name, value in vars(source).items():
+    walk.visit(kind)
+    for name, value in attributes.items():
         if _is_constant(value) or callable(value):
             walk.named(name, value, "")
     return digest([walk.parts, [value for value in walk.values if value[0] not in walk.assigned]])

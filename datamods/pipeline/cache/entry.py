@@ -92,7 +92,7 @@ class Entry:
             [kind.__module__, kind.__qualname__, self.path, source.settings, limit, source.limit_from_start]
         )
         self.folder = cache.root / f"{kind.__name__.lower().removesuffix('source')}-{key}"
-        self.identity = {"format": FORMAT, "stamp": stamp, "code": code_digest(source)}
+        self.identity = {"format": FORMAT, "stamp": stamp, "code": code_digest(kind, vars(source))}
 
     def _state(self) -> dict[str, Any]:
         state = read_state(self.folder)
@@ -217,7 +217,7 @@ class Entry:
             self.source.catalog = dict(zip(("origin", "record", "hash", "label"), columns))
             self.source.hashes.examples[:] = self.source.catalog.pop("hash").clip(0)
         hashes = self.source.hashes
-        hashes.learn(np.fromfile(self.folder / "index.bin", np.int64))  # Those of a fill that was interrupted.
+        hashes.learn(np.fromfile(self.folder / "index.bin", np.int64))  # An interrupted fill did not keep its hashes.
         hashes.learn_other_files()
         catalog: dict[str, Any] = self.source.catalog | {"file_hashes": hashes.files, "example_hashes": hashes.examples}
         np.savez(self.folder / "catalog.npz", **catalog)

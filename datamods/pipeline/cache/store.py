@@ -112,7 +112,7 @@ class Column:
             out: Any = Views(
                 self._flat, rows * math.prod(self.shape), np.broadcast_to(self.shape, (len(rows), len(self.shape)))
             )
-            self._flat.take(out.starts)  # The disk then starts on each in good time, and the fault is counted.
+            self._flat.take(out.starts)  # Touching each first page starts its read early, and counts its fault.
         else:
             out = aligned_empty((len(rows), *self.shape), self.values.dtype)
             self.values.take(rows, axis=0, out=out, mode="clip")  # The default mode would copy twice.

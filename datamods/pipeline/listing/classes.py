@@ -53,11 +53,12 @@ def labels_by_folder(
         return is_container(name) and name not in hints.classes
 
     paths = {folder: tuple(name for name in folder if not holds(name)) for folder in dict.fromkeys(folders)}
-    for folder in (folder for folder, path in paths.items() if not path):
-        raise DataError(
-            f"{files[folders.index(folder)]} is not in a class folder. Put each class in a folder of its own, or give "
-            "data.path only the folder that holds the classes, or a list of files and labels."
-        )
+    for folder, path in paths.items():
+        if not path:
+            raise DataError(
+                f"{files[folders.index(folder)]} is not in a class folder. Put each class in a folder of its own, "
+                "or give data.path only the folder that holds the classes, or a list of files and labels."
+            )
     for parent, names in sorted(children_of(folders).items()):
         if (containers := set(filter(holds, names))) and containers != names:
             raise DataError(

@@ -115,7 +115,8 @@ def splits_by_folder(root: str, folders: Sequence[Folder], hints: Hints, labelle
     levels: dict[Folder, dict[str, int]] = {}
     for parent, names in sorted(children.items()):
         may_be_classes = labelled and not any(has_classes_under((*parent, name), children) for name in names)
-        if parent and names == {parent[-1]} and parent[-1] in levels.get(parent[:-1], {}):  # As archives unpack.
+        # Unpacking an archive often gives train/train.
+        if parent and names == {parent[-1]} and parent[-1] in levels.get(parent[:-1], {}):
             levels[parent] = {parent[-1]: levels[parent[:-1]][parent[-1]]}
         elif level := _split_level(os.path.join(root, *parent), names, may_be_classes, hints):
             levels[parent] = level

@@ -126,7 +126,7 @@ def _mirror(tree: _Tree, parent: Folder, names: tuple[str, str], labelled: bool,
     if all(filecmp.cmp(*pair, False) for pair in pairs):
         return None
     mirror, whole = Mirror(folders, pairs), len(shared) > 1 and len(shared) >= 0.9 * max(len(ours), len(theirs))
-    if may_be_classes and not (extended or containers):  # `clean` and `noisy` are classes, unless more says not.
+    if may_be_classes and not (extended or containers):  # Without more evidence, `clean` and `noisy` are classes.
         return mirror if not _counted([key[-1] for key in shared]) or mirror.resized else None
     if (not names[0] and not has_role(names[1])) or (_counted(names) and not SCALE_FOLDER.search(names[0])):
         return mirror if whole and not labelled and mirror.resized else None  # A series, such as seq1 and seq2.
@@ -170,7 +170,8 @@ def twins(files: Sequence[str]) -> dict[str, tuple[str, int]]:
     for (_, bare), members in (item for item in kin.items() if len(item[1]) > 1):
         added = {file: stem_of(file).replace(bare, " ", 1) for file in members}
         main = max(members, key=lambda file: (role_of(added[file]), file not in marked, file))
-        if main not in marked or any(re.search(r"[_.-]", text) for text in added.values()):  # Not box1 and box2.
+        # A bare number, as in box1 and box2, gives no role.
+        if main not in marked or any(re.search(r"[_.-]", text) for text in added.values()):
             found |= {file: (main, role_of(added[file])) for file in members if added[file] != added[main]}
     return found
 

@@ -32,7 +32,7 @@ FILLERS = CONTAINERS | _vocabulary(
 )
 
 SCALE_FOLDER = re.compile(r"(?<![a-z\d])(?:x(\d)|(\d)x)(?![a-z\d])", re.IGNORECASE)
-COMPANION, INPUT, NO_ROLE, TARGET = range(4)  # In the order of their claim to be the example.
+COMPANION, INPUT, NO_ROLE, TARGET = range(4)  # Of folders that mirror each other, the highest has the examples.
 
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trainval", "base", "background"), TRAIN),

@@ -55,7 +55,8 @@ class Roles:
                 raise DataError(
                     f"{sheet.path}: {sheet.title(at)} names a split, but holds more than yes and no. Rename it."
                 )
-            if not (flags.all() and words(sheet.head(at)) == ("valid",)):  # There it says that the rows are sound.
+            # A `valid` that is always true marks sound rows.
+            if not (flags.all() and words(sheet.head(at)) == ("valid",)):
                 found[at] = flags
         return found
 

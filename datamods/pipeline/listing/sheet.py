@@ -184,7 +184,8 @@ def read_sheet(path: str, hints: Hints, exists: Callable[[list[str]], bool] | No
     rows, spaced = list(map(functools.partial(cut, cutter), lines)), cutter not in separators
     header, start = _body(rows, spaced, hints, exists or (lambda _: False))
     comments = read_comments(path)
-    above = [cut(cutter, line) for line in comments if line[0] < lines[0][0]]  # np.savetxt writes its header as one.
+    # np.savetxt writes its header as a comment.
+    above = [cut(cutter, line) for line in comments if line[0] < lines[0][0]]
     if not header and above and len(above[-1]) == len(rows[0]) and _is_header(above[-1], spaced, hints):
         header = above[-1]
     body = [at for at in range(start, len(rows)) if rows[at] != header]  # Joined files repeat their header.
