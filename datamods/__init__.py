@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from datamods.modules.scenes.records import write_scenes as write_scenes
     from datamods.modules.sr.module import SuperResolution as SuperResolution
     from datamods.pipeline.cache.folder import Cache as Cache
+    from datamods.pipeline.indexable import FromIndexable as FromIndexable
+    from datamods.pipeline.indexable import ItemSource as ItemSource
     from datamods.pipeline.module import DataModule as DataModule
     from datamods.pipeline.source import Source as Source
     from datamods.tf_data.records import decode_embedding_record as decode_embedding_record
@@ -47,6 +49,7 @@ _EXPORTS = {
     "modules.sr.module": "SuperResolution",
     "pipeline.cache.folder": "Cache",
     "modules.few_shot.episodes": "Episode",
+    "pipeline.indexable": "FromIndexable ItemSource",
     "pipeline.module": "DataModule",
     "pipeline.source": "Source",
 }

@@ -5,17 +5,33 @@ third of the time of reading.
 """
 
 import collections
+import contextlib
 import functools
 import math
 import mmap
 import os
 import weakref
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-MEMORY = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+
+def _memory() -> int:
+    """Returns the machine's memory, or what a container or a scheduler's control group allows of it."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE]
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, kind, group = line.split(":", 2)
+            for place in (Path(group), *Path(group).parents):
+                file = f"/sys/fs/cgroup/{kind}{place}/{'memory.limit_in_bytes' if kind else 'memory.max'}"
+                with contextlib.suppress(OSError, ValueError):
+                    limits.append(int(Path(file).read_text()))
+    return min(limits)
+
+
+MEMORY = _memory()
 
 _ALIGNMENT = 64  # TensorFlow copies a buffer that does not start on such a boundary.
 _MOST_SPARE = 2**28  # Bytes of one size class, unless that is fewer than two buffers.

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -19,11 +19,13 @@ class Views(NDArrayOperatorsMixin):
         values: A flat array, usually a whole field of the cache.
         starts: int64 [B], where each example begins in it; or [B, T], where each of its frames does.
         shapes: int64 [B, rank], the shape of each example, or of each of its frames.
+        request: Is told the starts and lengths of what will be read soon, if that may be on the disk.
     """
 
     values: np.ndarray
     starts: np.ndarray
     shapes: np.ndarray
+    request: Callable[[np.ndarray, Any], None] | None = None
 
     @classmethod
     def of(cls, array: np.ndarray) -> Self:
@@ -48,7 +50,7 @@ class Views(NDArrayOperatorsMixin):
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice):
-            return Views(self.values, self.starts[key], self.shapes[key])
+            return Views(self.values, self.starts[key], self.shapes[key], self.request)
         if not isinstance(key, int | np.integer):
             return np.asarray(self)[key]
         shape = self.shapes[key].tolist()

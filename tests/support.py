@@ -156,7 +156,7 @@ def video(path, frames, codec="mpeg4", times=None, rotation=0, **options):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, 25, {"b": "1M", **options})
-        stream.height, stream.width = frames.shape[1:3]
+        stream.cctx.height, stream.cctx.width = frames.shape[1:3]
         if rotation:
             stream.set_display_rotation(rotation)
         for stamp, array in zip(times or itertools.count(), frames):

@@ -39,6 +39,8 @@ ELSEWHERE = {
     "data.cache.dir": "test_only_settings_that_change_decoded_content_make_another_cache",
     "data.cache.budget": "test_data_over_the_budget_is_read_from_its_files_to_the_same_batches",
     "data.cache.enabled": "test_a_stream_that_does_not_fit_says_what_it_needs",
+    "data.tile_above": "test_scores_in_tiles_equal_those_of_whole_images",
+    "data.tile_margin": "test_scores_in_tiles_equal_those_of_whole_images",
     "strategy.cpu_devices": "test_jobs_are_isolated_and_a_failure_stops_no_other",  # Devices are set once a process.
     "strategy.kind": "test_determinism_and_the_average_work_on_two_replicas_with_loss_scaling",
     "trainer.deterministic": "test_determinism_and_the_average_work_on_two_replicas_with_loss_scaling",  # GPUs only.
@@ -60,6 +62,8 @@ DATA = {
         data.val_fraction=0.5 data.limit=5 data.batch_size=2 data.extra.six_objects=ten.tfrecords
         data.extra.identical_color=ten.tfrecords data.extra.empty_room=four.tfrecords data.records.train=[0,4]
         data.records.val=[0,4] data.records.test=[0,4] data.window=[0,0,32,32] data.size=16 data.value_range=[-1,1]""",
+    f"{ROOMS} data.store=raw": "data.store=jpeg",
+    f"{ROOMS} data.store=jpeg": "data.store_quality=50",
     f"{ROOMS} data.path=ten.tfrecords": "data.variant=six_objects",
     f"{ROOMS} data.path=soft.tfrecords": "data.masks=argmax data.skip_bad=true",
     f"{ROOMS} data.augment.shift.p=1": "data.border=constant",

@@ -15,6 +15,9 @@ group: null                 # a regular expression on each example's name; examp
                             # one split
 limit: null                 # use only this many examples of path
 skip_bad: false             # list and leave out damaged examples, in place of stopping at the first
+store: raw                  # jpeg keeps pictures and frames in about a tenth of the room; it is lossy, with or without
+                            # the cache
+store_quality: 90           # of data.store=jpeg
 batch_size: null            # episodes, or examples, in a global batch; null is 2 episodes or 64 examples
 seed: ${oc.select:seed,0}   # decides the order and the augmentation, never the splits
 weights: null               # how often a training episode comes from each data set of path; null is equally often

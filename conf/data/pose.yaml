@@ -2,7 +2,8 @@
 # Generated from the defaults of datamods.Pose.
 defaults: [/ops/pictures@augment, _self_]  # every op, with its parameters
 _target_: datamods.Pose
-path: null                  # a file, a folder, a glob or a URL; null uses demo data
+path: null                  # a file, a folder, a glob, a zip or tar, or an address such as https:// or gs://; null uses
+                            # demo data
 val_path: null              # separate validation data
 test_path: null             # separate test data, scored once when training ends
 val_fraction: 0.1           # share of path that is held out if nothing else gives validation data; the same for every
@@ -15,6 +16,9 @@ group: null                 # a regular expression on each example's name; examp
                             # one split
 limit: null                 # use only this many examples of path
 skip_bad: false             # list and leave out damaged examples, in place of stopping at the first
+store: raw                  # jpeg keeps pictures and frames in about a tenth of the room; it is lossy, with or without
+                            # the cache
+store_quality: 90           # of data.store=jpeg
 batch_size: 16              # global: divided among replicas, so adding devices does not change it
 seed: ${oc.select:seed,0}   # decides the order and the augmentation, never the splits
 image_dir: null             # the folder of an annotation file's photos; null looks beside the file and one level up

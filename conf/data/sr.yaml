@@ -2,7 +2,8 @@
 # Generated from the defaults of datamods.SuperResolution.
 defaults: [/ops/pictures@augment, _self_]  # every op, with its parameters
 _target_: datamods.SuperResolution
-path: null                  # a file, a folder, a glob or a URL; null uses demo data
+path: null                  # a file, a folder, a glob, a zip or tar, or an address such as https:// or gs://; null uses
+                            # demo data
 val_path: null              # separate validation data
 test_path: null             # separate test data, scored once when training ends
 val_fraction: 0.1           # share of path that is held out if nothing else gives validation data; the same for every
@@ -15,6 +16,9 @@ group: null                 # a regular expression on each example's name; examp
                             # one split
 limit: null                 # use only this many examples of path
 skip_bad: false             # list and leave out damaged examples, in place of stopping at the first
+store: raw                  # jpeg keeps pictures and frames in about a tenth of the room; it is lossy, with or without
+                            # the cache
+store_quality: 90           # of data.store=jpeg
 batch_size: 16              # global: divided among replicas, so adding devices does not change it
 seed: ${oc.select:seed,0}   # decides the order and the augmentation, never the splits
 scale: 4                    # 2, 3, 4 or 8; 1 for pairs of equal size, such as RealSR's
@@ -25,6 +29,10 @@ test_low_path: null         # the same for test_path
 own_names: false            # true: folders that share file names hold unrelated images, not inputs and targets
 antialias: true             # false gives Fast-SRGAN's aliased reduction, whose scores are not comparable with published
                             # ones
+tile_above: 4200000         # the trainer scores an image of more pixels in tiles, which bounds its memory; null never
+                            # does
+tile_margin: 32             # input pixels around each tile; scores equal the whole image's if the model sees 12 fewer
+                            # than this far
 low_range: [0.0, 1.0]       # of low
 high_range: [-1.0, 1.0]     # of high
 border: reflect             # what geometric ops show past the edge of an image; constant is grey

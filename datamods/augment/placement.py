@@ -65,6 +65,7 @@ class Pictures:
         if shapes.shape[1] == 4:
             self.starts = self.starts + np.arange(shapes[0, 0]) * (self.strides * self.sides[:, 1])[:, None]
         self.frames = self.starts.shape[1]
+        self.request = stored.request if self.together else None
         if self.together:
             self._values = read_only(stored.values)
             ends = self.starts.max(axis=1) + shapes[:, -3:].prod(axis=1, dtype=float)
@@ -113,7 +114,7 @@ class Placement:
         )
         copied = whole & (inside | (fill is None)) | (not smooth)
         self.ways, self._mirrored = np.where(cut, Way.CUT, Way.COPIED), inverses[:, 0, 0] < 0
-        corners = (centres - reach).astype(int)
+        corners, heights = (centres - reach).astype(int), (2 * reach[:, 1]).astype(int)
         if not copied.all():
             factors = shrinks(inverses).clip(1)
             self.ways = np.where(copied, self.ways, Way.WARPED + (factors >= LEAST_SHRINK).any(axis=1))
@@ -123,8 +124,10 @@ class Placement:
             self._inner = (self.inverses - lows[..., None] * [0, 0, 1]) * left[..., None]
             missing = np.minimum(factors * left, _MOST_BY_TAPS) ** 2 - 1 - (left < 1)
             self._taps = (missing.clip(0)[..., None] / 12 * [1, -2, 1] + [0, 1, 0]).astype(np.float32)
-            corners = np.where(copied[:, None], corners, lows)
+            corners, heights = np.where(copied[:, None], corners, lows), np.where(copied, heights, self._extents[:, 1])
         self._starts = pictures.starts + (corners[:, 1] * pictures.strides + corners[:, 0] * pictures.channels)[:, None]
+        if pictures.request:
+            pictures.request(self._starts, (np.minimum(heights, sides[:, 1]) * pictures.strides)[:, None])
 
     def _windows(self, rows: np.ndarray, starts: np.ndarray) -> Windows:
         return Windows(self.pictures.values(rows[0]), starts.take(rows, axis=0), self.pictures.strides.take(rows))

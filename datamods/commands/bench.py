@@ -1,6 +1,7 @@
 """`datamods bench`."""
 
 import argparse
+import collections
 import itertools
 import logging
 import time
@@ -10,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from datamods.commands.config import build
+from datamods.formats.lazy import LazyClip
 from datamods.pipeline.module import DataModule
-from datamods.pipeline.source import decode_all
+from datamods.pipeline.threads import cores, in_order
 
 log = logging.getLogger(__name__)
 
@@ -30,12 +32,23 @@ def batches_a_second(batches: Iterable[Any], seconds: float) -> float:
 
 def _decoded_a_second(module: DataModule, seconds: float) -> float:
     """Times the work that fills the cache, without touching the cache."""
-    count, start = 0, time.perf_counter()
-    for table in module.data.tables:
-        for outcomes, _ in decode_all(table.source, table.index.tolist()):
-            count += len(outcomes)
-            if time.perf_counter() - start > seconds:
-                return count / (time.perf_counter() - start)
+    table, count, start = module.data.table(), 0, time.perf_counter()
+    source: Any = table.source
+    if source.streamed:
+        items = (item for origin in range(len(source.records)) for item, _ in source.items(origin))
+    else:
+        items = iter(table.index.tolist())
+
+    def decoded(block: list[Any]) -> int:
+        for example in (source.decode_items if source.streamed else source.decode_block)(block):
+            for value in example.values() if isinstance(example, dict) else ():
+                collections.deque(value if isinstance(value, LazyClip) else (), 0)
+        return len(block)
+
+    for size in in_order(decoded, iter(lambda: list(itertools.islice(items, source.block)), []), cores()):
+        count += size
+        if time.perf_counter() - start > seconds:
+            break
     return count / (time.perf_counter() - start)
 
 
@@ -46,7 +59,7 @@ def run(flags: argparse.Namespace) -> None:
     log.info("%-36s%12s examples/s", "cold: decoding the files", f"{_decoded_a_second(module, flags.seconds):,.0f}")
     unit = "episodes" if module.episodic else "examples"
     size = module.global_batch
-    many = size * (max(256 // size, 1) if all(table.cached for table in module.data.tables) else 1)
+    many = size * (max(256 // size, 1) if not any(table.decodes for table in module.data.tables) else 1)
     plans = (
         module.batcher.plan("train", module.batcher.sampler.training(start + np.arange(many)), True)
         for start in itertools.count(0, many)

@@ -2,35 +2,25 @@
 
 import argparse
 import datetime
-import json
 import logging
-import shutil
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from datamods.commands.console import print_table
 from datamods.errors import ConfigError, suggest
-from datamods.pipeline.cache.folder import FORMAT, Cache, folder_size, readable_size
-from datamods.pipeline.cache.store import FILES, STATE, read_state
-from datamods.pipeline.fingerprint import stamp
+from datamods.pipeline.cache import leases
+from datamods.pipeline.cache.folder import DOWNLOAD, Cache, about, folder_size, is_current, last_use, readable_size
 
 log = logging.getLogger(__name__)
 
 
 def _describe(folder: Path) -> dict[str, Any]:
-    state, kind = read_state(folder), folder.name.rpartition("-")[0]
-    if kind in ("demo", "download"):
+    if folder.name.rpartition("-")[0] in ("demo", DOWNLOAD):
         names = [path.name for path in folder.glob("[!.]*")]
         source, condition = ", ".join(names), "ready" if names else "unfinished"
-    elif not state.get("complete"):
-        source, condition = state.get("source", ""), "unfinished"
     else:
-        files = folder / FILES
-        fresh = state["format"] == FORMAT and files.exists() and stamp(json.loads(files.read_text())) == state["stamp"]
-        source, condition = state["source"], "ready" if fresh else "stale"
-    used = datetime.datetime.fromtimestamp((folder / STATE if state else folder).stat().st_mtime)
+        source, condition = about(folder).get("source", ""), "ready" if is_current(folder) else "stale"
+    used = datetime.datetime.fromtimestamp(last_use(folder))
     size = readable_size(folder_size(folder))
     return {
         "name": folder.name,
@@ -48,12 +38,10 @@ def run(flags: argparse.Namespace) -> None:
         raise ConfigError(f"{cache.root} has no cache named {name}. {suggest(name, rows) if rows else ''}")
     for name, row in list(rows.items()):
         if flags.all or name in flags.remove or (flags.stale and row["state"] != "ready"):
-            try:
-                with cache.locked(cache.root / name, wait=False):
-                    shutil.rmtree(cache.root / name)
+            if leases.remove(cache.root / name):
                 log.info("Removed %s (%s)", name, rows.pop(name)["size"])
-            except filelock.Timeout:
-                log.warning("Left %s, which another process is filling.", name)
+            else:
+                log.warning("Left %s, which another process is using.", name)
     log.info("%d caches in %s", len(rows), cache.root)
     if rows:
         print_table(list(rows.values()), list(next(iter(rows.values()))))

@@ -16,6 +16,7 @@ from datamods.commands.config import build
 from datamods.commands.console import start_logging
 from datamods.commands.job import scored_splits
 from datamods.errors import DataError, DatamodsError
+from datamods.formats.lazy import LazyClip
 from datamods.pipeline.account import account
 from datamods.pipeline.module import DataModule
 from datamods.pipeline.splits import Split
@@ -24,8 +25,9 @@ log = logging.getLogger(__name__)
 
 
 def _stored(split: Split, field: str) -> Iterator[tuple[int, Any]]:
-    for start in range(0, len(split), 32):
-        index = split.index[start : start + 32]
+    size = split.table.at_once or 32
+    for start in range(0, len(split), size):
+        index = split.index[start : start + size]
         yield from zip(index.tolist(), split.table.read(index, [field])[field])
 
 
@@ -49,8 +51,8 @@ def _survey(module: DataModule) -> list[str]:
         for index, value in tqdm(_stored(split, field), f"Comparing {name}", len(split), leave=False, disable=None):
             shapes[value.shape] += 1
             hasher = hashlib.sha256(repr(value.shape).encode())
-            for start in range(0, len(value), 1024):  # A long video is decoded a piece at a time.
-                hasher.update(np.ascontiguousarray(value[start : start + 1024]).data)
+            for part in value if isinstance(value, LazyClip) else [value]:
+                hasher.update(np.ascontiguousarray(part).data)
             other, first = seen.setdefault(hasher.digest()[:16], (name, index))
             if other != name:
                 where = module.splits[other].table.source.where(first)

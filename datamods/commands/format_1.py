@@ -9,6 +9,7 @@ import dataclasses
 import hashlib
 import json
 import os
+import urllib.parse
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ import yaml
 
 from datamods.commands.config import KEYS
 from datamods.conf_dir import CONF
+from datamods.formats.files import is_web
 
 if TYPE_CHECKING:
     from datamods.commands.ledger import Members
@@ -27,6 +29,16 @@ if TYPE_CHECKING:
 AUGMENT_ON = "augment_on"  # A setting of the trainer in every run whose pixels XLA made.
 
 _MIRRORS = ("datamods.augment.Flip", "datamods.augment.FlipVertical")
+
+
+def _from_the_top(path: Any) -> Any:
+    """A downloaded zip stood for all of itself, even where it wrapped everything in one folder."""
+    if isinstance(path, list):
+        return list(map(_from_the_top, path))
+    if isinstance(path, dict):
+        return {name: _from_the_top(one) for name, one in path.items()}
+    zipped = isinstance(path, str) and is_web(path) and urllib.parse.urlsplit(path).path.lower().endswith(".zip")
+    return f"{path}{'&' if '#' in path else '#'}path=." if zipped else path
 
 
 def migrated(record: dict[str, Any]) -> dict[str, Any]:
@@ -42,6 +54,9 @@ def migrated(record: dict[str, Any]) -> dict[str, Any]:
     for split in ("val", "test"):
         if data.get("low_path") and data.get(f"{split}_path") and not data.get(f"{split}_low_path"):
             data[f"{split}_low_path"] = "bicubic"
+    for key, value in data.items():
+        if key.endswith("path") or key == "extra":
+            data[key] = _from_the_top(value)
     for name, op in list((data.get("augment") or {}).items()):
         if op and "_target_" not in op:  # A mistyped op, which did nothing.
             del data["augment"][name]

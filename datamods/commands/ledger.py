@@ -32,6 +32,8 @@ from datamods.pipeline.table import Table
 
 Members = Mapping[str, Sequence[Split]]
 
+_FEW_ITEMS = 100_000
+
 
 def _stamps(table: Table) -> np.ndarray:
     digests = np.zeros(len(table.source.files), np.uint64)
@@ -47,7 +49,8 @@ def _labels(table: Table) -> str:
 
 
 def _is_small(table: Table) -> bool:
-    return table.cached or table.source.stamps[:, 0].sum() <= SMALL
+    small = table.source.stamps[:, 0].sum() <= SMALL if table.source.on_disk else len(table.index) <= _FEW_ITEMS
+    return bool(table.cached or small)
 
 
 def identities(split: Split) -> np.ndarray:

@@ -81,6 +81,11 @@ def find_files(path: PathLike, wanted: Callable[[str], bool], what: str) -> tupl
 
 
 def is_url(path: str) -> bool:
+    """Returns whether a path is an address, such as `https://...` or `gs://...`."""
+    return bool(re.match(r"[a-z][a-z0-9+]+://", path, re.IGNORECASE))
+
+
+def is_web(path: str) -> bool:
     return path.lower().startswith(("https://", "http://"))
 
 

@@ -124,7 +124,8 @@ def _eight_bits(image: Image.Image) -> Image.Image:
     return Image.fromarray(levels)
 
 
-def _pixels(image: Image.Image, keep_grey: bool) -> np.ndarray:
+def pixels_of(image: Image.Image, keep_grey: bool) -> np.ndarray:
+    """Returns uint8 RGB, [H, W, 3], or with `keep_grey` a grey image's [H, W, 1]."""
     if image.mode.startswith(("I", "F")):
         image = _eight_bits(image)
     mode = "L" if keep_grey and image.mode in ("1", "L", "LA") else "RGB"
@@ -135,14 +136,14 @@ def _pixels(image: Image.Image, keep_grey: bool) -> np.ndarray:
 
 def decode_image(data: bytes | memoryview) -> np.ndarray:
     """Returns upright uint8 RGB, [H, W, 3]. Transparent pixels are laid over mid-grey."""
-    return _pixels(_upright(data), keep_grey=False)
+    return pixels_of(_upright(data), keep_grey=False)
 
 
 def read_image(path: str, keep_grey: bool = False) -> np.ndarray:
     """As `decode_image`, from a file. With `keep_grey`, an image stored as grey comes as [H, W, 1]."""
     image = open_image(path)
     with located(path):
-        return _pixels(image, keep_grey)
+        return pixels_of(image, keep_grey)
 
 
 @functools.lru_cache(1024)

@@ -12,15 +12,16 @@ from datamods.augment.plan import Plan
 from datamods.draws import Draws
 from datamods.errors import ConfigError
 from datamods.pipeline.feed import ENDLESS, Feed, Planned, ReplicaSlice
-from datamods.pipeline.sampling import Picks
+from datamods.pipeline.sampling import Picks, Shuffled
 
 if TYPE_CHECKING:
     from datamods.pipeline.module import DataModule
 
 
 class Batcher:
-    def __init__(self, module: "DataModule", finishes: bool) -> None:
-        self._module, self._data, self.sampler = module, module.data, module.sampler()
+    def __init__(self, module: "DataModule", sampler: Shuffled) -> None:
+        self._module, self._data, self.sampler = module, module.data, sampler
+        finishes = sum("finish" in vars(base) for base in type(module).__mro__) > 1  # The base's own does nothing.
         self._finish, self.augmenter = module.finish if finishes else None, functools.cache(self._augmenter)
 
     def _augmenter(self, training: bool, augmented: bool, part: str = "both") -> Augmenter:
@@ -79,6 +80,10 @@ class Batcher:
 
         return self.sampler.plan(picks, planner)
 
+    def _reading(self, split: str) -> dict[str, Any]:
+        table = self._data.split(split).table
+        return {"decodes": table.decodes, "at_once": table.at_once}
+
     def training(self, start_step: int, context: Any = None) -> Feed:
         if start_step < 0:
             raise ConfigError(f"start_step={start_step} should be 0 or more.")
@@ -89,7 +94,7 @@ class Batcher:
             size=replicas.divide(self.sampler.batch_size),
             replicas=replicas,
             steps=range(start_step, ENDLESS),
-            cached=self._data.split("train").table.cached,
+            **self._reading("train"),
         )
 
     def evaluation(self, split: str, context: Any = None) -> Feed:
@@ -104,5 +109,5 @@ class Batcher:
                 lambda start, stop: sampler.padded(render(start, stop), positions[start:stop] < count), copied
             )
 
-        steps, cached = range(-(-count // (size * replicas.total))), self._data.split(split).table.cached
-        return Feed(plan, self._finish, size=size, replicas=replicas, steps=steps, alone=alone, cached=cached)
+        steps = range(-(-count // (size * replicas.total)))
+        return Feed(plan, self._finish, size=size, replicas=replicas, steps=steps, alone=alone, **self._reading(split))

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from datamods.errors import SKIP_ADVICE, ConfigError, DataError
-from datamods.formats.files import absolute, is_url
-from datamods.pipeline.cache.download import download
-from datamods.pipeline.cache.entry import open_table
+from datamods.formats.jpeg import DEFAULT_QUALITY
 from datamods.pipeline.cache.folder import FORMAT
+from datamods.pipeline.cache.local import LocalCopies
+from datamods.pipeline.cache.opening import open_table
 from datamods.pipeline.groups import NONE, by_pattern
+from datamods.pipeline.indexable import FromIndexable
 from datamods.pipeline.labelling import Labelling
 from datamods.pipeline.listing.hints import Hints
 from datamods.pipeline.listing.records import list_by_folder
@@ -41,38 +42,52 @@ class Data:
         divides: False for a run that knows its own splits and will `assign` them. Nothing is then held out.
         warns: Whether skipped examples are logged.
         notes: What dividing has done, for a person.
+        local: Returns the absolute path of any path or address, which it fetches or unpacks first if need be.
     """
 
     def __init__(self, module: "DataModule") -> None:
         self._module, self.divides, self.warns, self.notes = module, True, True, list[str]()
         self._tables: dict[tuple[int, int], Table] = {}
+        paths = [*(module.path if isinstance(module.path, list) else [module.path]), module.val_path, module.test_path]
+        items = (path for path in paths if isinstance(path, FromIndexable))
+        self._items = {f"{path!r}{f' {number}' * (number > 1)}": path for number, path in enumerate(items, 1)}
         self._used_hints: set[str] = set()
+        self.local = LocalCopies(module.cache, module.unpacks)
         self._splitter = functools.cache(module.splitter)
 
-    def local(self, path: str) -> str:
-        """Returns the absolute form of a path, downloading it first if it is a URL."""
-        return download(path, self._module.cache) if is_url(path) else absolute(path)
+    def _named(self, path: str | FromIndexable) -> str:
+        """Returns a local path, or the name that stands for some items."""
+        if isinstance(path, str):
+            return self.local(path)
+        return next(name for name, items in self._items.items() if items is path)
+
+    def _source(self, split: str, path: str) -> Source:
+        if path in self._items:
+            return self._module.source_of_items(path, self._items[path])
+        return self._module.source(path) if split == "train" else self._module.source_for(split, path)
 
     @functools.cached_property
     def paths(self) -> list[str]:
         """Those of `data.path`, or that of the demo data, which is written on first use."""
         module = self._module
         if module.path is not None:
-            return list(map(self.local, [module.path] if isinstance(module.path, str) else module.path))
+            return list(map(self._named, module.path if isinstance(module.path, list) else [module.path]))
         name, write = module.demo_data()
         log.warning("DEMO DATA: data.path is not set, so these examples are made up and their scores mean nothing.")
-        return [str(module.cache.made_once("demo", [FORMAT, type(module).__module__, name], name, write))]
+        return [str(self.local.made_once("demo", [FORMAT, type(module).__module__, name], name, write))]
 
     @functools.cached_property
     def evaluation_paths(self) -> dict[str, str]:
         paths = {"val": self._module.val_path, "test": self._module.test_path, **self._splitter().extra}
-        return {name: self.local(path) for name, path in paths.items() if path}
+        return {name: self._named(path) for name, path in paths.items() if path}
 
     def hints(self, path: str) -> Hints:
         """Returns the settings that bear on listing `path`."""
         module, given = self._module, self.evaluation_paths.values()
         said = {mark.detail: getattr(module, module.attributes()[key]) for key, mark in module.marked("hint").items()}
         said = {name: value for name, value in said.items() if value is not None}
+        if "media_dir" in said:
+            said["media_dir"] = self.local(said["media_dir"])
         return Hints(**said, evaluation=path in given, held_out_elsewhere=bool(given), used=self._used_hints)
 
     @property
@@ -85,14 +100,26 @@ class Data:
         module, place = self._module, (["train", *self.evaluation_paths].index(split), number)
         if place not in self._tables:
             if split == "train":
-                source = module.source(self.paths[number])
+                source = self._source(split, self.paths[number])
+                if self._quality and not source.lossy:
+                    raise ConfigError(
+                        f"data.store=jpeg has nothing to compress in {source.path}: it is for input pictures, and "
+                        "never for masks, targets or vectors. Set it to raw."
+                    )
                 self._tables[place] = self.open(source, self._splitter().limit(source, module.limit))
             else:
-                self._tables[place] = self.open(module.source_for(split, self.evaluation_paths[split]))
+                self._tables[place] = self.open(self._source(split, self.evaluation_paths[split]))
         return self._tables[place]
 
+    @property
+    def _quality(self) -> int | None:
+        module = self._module
+        if module.store == "raw" and module.store_quality != DEFAULT_QUALITY:
+            raise ConfigError(f"data.store_quality={module.store_quality} needs data.store=jpeg. Set that, or drop it.")
+        return module.store_quality if module.store == "jpeg" else None
+
     def open(self, source: Source, limit: int | None = None) -> Table:
-        table = open_table(self._module.cache, source, limit, self._module.skip_bad)
+        table = open_table(self._module.cache, source, limit, self._module.skip_bad, self._quality)
         if better := source.replacement(table):
             return self.open(better, limit)
         if self.warns and (skipped := table.skipped):

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from datamods.augment.fields import Batch as Batch
-from datamods.buffers import MEMORY
+from datamods.buffers import MEMORY, aligned_empty
 from datamods.errors import ConfigError
 from datamods.pipeline.threads import in_order, workers
 
@@ -80,7 +80,8 @@ class Feed:
         replicas: ReplicaSlice,
         steps: range,
         alone: bool = False,
-        cached: bool = True,
+        decodes: bool = False,
+        at_once: int | None = None,
     ) -> None:
         """Makes the first batch, to learn its layout.
 
@@ -91,9 +92,11 @@ class Feed:
             replicas: Which are ours.
             steps: The steps to give.
             alone: Whether batches differ in height and width, so that none can share a chunk.
-            cached: Whether planning only finds the examples, or else decodes them too.
+            decodes: Whether planning decodes the examples, where it could only find them.
+            at_once: The most positions whose decoded examples a thread may hold.
         """
         self._plan, self._finish, self.size, self.replicas, self.alone = plan, finish, size, replicas, alone
+        self._at_once = at_once
         self._first, self.batches = steps.start * replicas.count, len(steps) * replicas.count
         self.endless, self.joined, self._chunks_a_plan = steps.stop == ENDLESS, 1, 1
         first = self._new_plan(0)
@@ -101,9 +104,10 @@ class Feed:
         self.layout = {name: (value.dtype, value.shape[1:]) for name, value in sample.items()}
         weight = max(sum(value.nbytes for value in sample.values()), 1)
         most = 1 if alone else _MOST_COPIED_A_PLAN // max(first.copied, 1)
-        most = min(most, self.batches if cached else _MOST_DECODED_A_CHUNK // size)
+        most = min(most, _MOST_DECODED_A_CHUNK // size if decodes else self.batches)
         self.joined = max(min((_CHUNK_IF_STACKED if finish else _CHUNK) // weight, _MOST_BATCHES_A_CHUNK, most), 1)
         self._chunks_a_plan = max(min(_PLAN // weight, _MOST_POSITIONS_A_PLAN // size, most) // self.joined, 1)
+        self._chunks_a_plan = 1 if decodes else self._chunks_a_plan  # Threads would wait for the one that decodes.
         self.chunks = -(-self.batches // self.joined)
         self.threads = min(max(MEMORY // 8 // (weight * self.joined), 2), workers())
         self._slot = functools.lru_cache(3)(lambda _: (threading.Lock(), list[Planned]()))
@@ -113,7 +117,21 @@ class Feed:
         batches = self._first + np.arange(number * each, min((number + 1) * each, self.batches))
         step, replica = np.divmod(batches, self.replicas.count)
         firsts = (step * self.replicas.total + self.replicas.first + replica) * self.size
-        return self._plan((firsts[:, None] + np.arange(self.size)).ravel())
+        positions = (firsts[:, None] + np.arange(self.size)).ravel()
+        if not self._at_once or len(positions) <= self._at_once:
+            return self._plan(positions)
+        return Planned(lambda start, stop: self._in_parts(positions[start:stop], self._at_once or 1), 0)
+
+    def _in_parts(self, positions: np.ndarray, size: int) -> Batch:
+        """Renders a few examples before it decodes the next, so that a batch never holds its whole pictures."""
+        rows: Batch = {}
+        for start in range(0, len(positions), size):
+            part = positions[start : start + size]
+            for name, value in self._plan(part).render(0, len(part)).items():
+                if name not in rows:
+                    rows[name] = aligned_empty((len(positions), *value.shape[1:]), value.dtype)
+                rows[name][start : start + size] = value
+        return rows
 
     def _shared_plan(self, number: int) -> Planned:
         lock, made = self._slot(number)

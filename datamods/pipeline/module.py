@@ -6,17 +6,19 @@ import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import pydantic
 
 from datamods.augment import Canvas, MixingOp, Op, picture_ops
 from datamods.errors import ConfigError
+from datamods.formats.jpeg import DEFAULT_QUALITY
 from datamods.pipeline.batcher import Batcher
 from datamods.pipeline.cache.folder import Cache
 from datamods.pipeline.data import Data
 from datamods.pipeline.feed import Batch, finished
+from datamods.pipeline.indexable import FromIndexable
 from datamods.pipeline.labelling import class_caption
 from datamods.pipeline.listing.hints import SplitNames
 from datamods.pipeline.sampling import Picks, Shuffled
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
     from tensorflow.data import Dataset
     from tensorflow.distribute import InputContext
 
+DataPath = Location | FromIndexable
 Ops = Mapping[str, Op | None] | None
 Border = Literal["reflect", "constant"]
 Demo = tuple[str, Callable[[Path], object]]
@@ -47,11 +50,13 @@ def _captures(pattern: str) -> str:
 class DataModule(Settings):
     """Gives train and evaluation pipelines. A batch is a pure function of the data, the settings and the step."""
 
-    path: Location | None = None
-    """a file, a folder, a glob or a URL; null uses demo data"""
-    val_path: Location | None = None
+    unpacks: ClassVar[bool] = True  # False hands a zip or tar file to `source` as it is.
+
+    path: DataPath | None = None
+    """a file, a folder, a glob, a zip or tar, or an address such as https:// or gs://; null uses demo data"""
+    val_path: DataPath | None = None
     """separate validation data"""
-    test_path: Location | None = None
+    test_path: DataPath | None = None
     """separate test data, scored once when training ends"""
     val_fraction: Annotated[Fraction, DIVIDES] = 0.1
     """share of path that is held out if nothing else gives validation data; the same for every seed"""
@@ -65,6 +70,10 @@ class DataModule(Settings):
     """list and leave out damaged examples, in place of stopping at the first"""
     cache: Cache = Cache()
     """decoded examples on disk; batches are the same with it and without it"""
+    store: Literal["raw", "jpeg"] = "raw"
+    """jpeg keeps pictures and frames in about a tenth of the room; it is lossy, with or without the cache"""
+    store_quality: int = pydantic.Field(default=DEFAULT_QUALITY, ge=1, le=100)
+    """of data.store=jpeg"""
     batch_size: Count = 32
     """global: divided among replicas, so adding devices does not change it"""
     seed: int = pydantic.Field(default=0, ge=0, lt=2**32)
@@ -99,6 +108,10 @@ class DataModule(Settings):
     def source_for(self, split: str, path: str) -> Source:
         """Returns the reader of an evaluation split's own files."""
         return self.source(path)
+
+    def source_of_items(self, name: str, items: FromIndexable) -> Source:
+        """Returns the reader of a path that is a `FromIndexable`, which messages call `name`."""
+        raise ConfigError(f"{type(self).__name__} reads only files. Give it a path, or the hook `source_of_items`.")
 
     def splitter(self) -> ByExample:
         return ByExample(self.val_fraction, self.group)
@@ -185,7 +198,7 @@ class DataModule(Settings):
 
     @functools.cached_property
     def batcher(self) -> Batcher:
-        return Batcher(self, finishes=type(self).finish is not DataModule.finish)
+        return Batcher(self, self.sampler())
 
     @property
     def splits(self) -> dict[str, Split]:

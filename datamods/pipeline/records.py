@@ -3,13 +3,13 @@
 import contextlib
 import functools
 import itertools
-import os
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from datamods.draws import mix
 from datamods.errors import DataError, located
 from datamods.formats import tfrecord
 from datamods.formats.example import Features
@@ -24,6 +24,7 @@ class RecordSource(Source):
     """A subclass gives `decode_record`, and `label` if records have one."""
 
     labelled = False
+    independent = True
     listing: Listing
 
     def __init__(self, path: str, listing: Listing, others: Sequence[str] = (), **settings: Any) -> None:
@@ -49,7 +50,8 @@ class RecordSource(Source):
     def peek(self, learn: Callable[[Features], Any]) -> Any:
         """Returns what `learn` makes of the first record that it accepts, among the first few."""
         errors = []
-        for origin, record, body in itertools.islice((item for item, _ in self._items()), 16):
+        items = (item for origin in range(len(self.records)) for item, _ in self.items(origin))
+        for origin, record, body in itertools.islice(items, 16):
             try:
                 if isinstance(body, DataError):
                     raise body
@@ -111,41 +113,41 @@ class RecordSource(Source):
         with located(self.where(index)):
             return self.decode_record(self._features(self.catalog, index))
 
-    def _items(self) -> Iterator[tuple[_Item, float]]:
-        """Yields every record in order, with the share of the files' bytes that has been read."""
-        sizes = [os.path.getsize(file) for file in self.records]
-        total, before = max(sum(sizes), 1), 0
-        for origin, file in enumerate(self.records):
-            record = 0
-            try:
-                for body, position in tfrecord.read_bodies(file):
-                    yield (origin, record, body), (before + position) / total
-                    record += 1
-            except DataError as error:
-                yield (origin, record, error), (before + sizes[origin]) / total
-            before += sizes[origin]
+    @functools.cached_property
+    def record_file_keys(self) -> np.ndarray:
+        """A record depends on its file and that one's place, on the first file, and on those that hold no records."""
+        keys, count = self.file_keys.view(np.uint64), len(self.records)
+        shared = hash_of(keys[:1].tobytes() + keys[count:].tobytes())
+        return mix(mix(keys[:count], shared), np.arange(count)).view(np.int64)
+
+    def example_keys(self) -> np.ndarray:
+        return mix(self.record_file_keys.view(np.uint64)[self.catalog["origin"]], self.catalog["record"]).view(np.int64)
+
+    @functools.cached_property
+    def _ends(self) -> np.ndarray:
+        return np.cumsum(self.stamps[: len(self.records), 0])
+
+    def share_after(self, origin: int) -> float:
+        return float(self._ends[origin] / max(self._ends[-1], 1))
+
+    def items(self, origin: int) -> Iterator[tuple[_Item, float]]:
+        """Yields every record of a file in order, with the share of all the files' bytes that is read by then."""
+        record, before, total = 0, int(self._ends[origin] - self.stamps[origin, 0]), max(int(self._ends[-1]), 1)
+        try:
+            for body, position in tfrecord.read_bodies(self.records[origin]):
+                yield (origin, record, body), (before + position) / total
+                record += 1
+        except DataError as error:
+            yield (origin, record, error), self.share_after(origin)
 
     def _decode_item(self, origin: int, record: int, body: bytes | DataError) -> Example:
-        """A stream has no catalog until it has been read, so its examples carry their own rows of it."""
+        """A stream has no catalog until it has been read, so its examples carry their hashes and labels."""
         if isinstance(body, DataError):
             raise body
         with located(self._place(origin, record)):
             features = Features(tfrecord.verified(body))
-            row = [origin, record, hash_of(body), *([self.label(origin, lambda: features)] if self.labelled else [])]
+            row = [hash_of(body), *([self.label(origin, lambda: features)] if self.labelled else [])]
             return {**self.decode_record(features), "catalog": np.array(row, np.int64)}
 
-    def tasks(self, indices: Sequence[int]) -> Iterator[tuple[Callable[[], list[Outcome]], float]]:
-        if not self.streamed:
-            yield from super().tasks(indices)
-            return
-        items = itertools.islice(self._items(), indices[0], indices[-1] + 1) if len(indices) else iter(())
-        count = 0
-        while block := list(itertools.islice(items, self.block)):
-            count += len(block)
-            yield (
-                functools.partial(self._decode_items, [item for item, _ in block]),
-                max(block[-1][1], count / len(indices)),
-            )
-
-    def _decode_items(self, items: list[_Item]) -> list[Outcome]:
+    def decode_items(self, items: list[_Item]) -> list[Outcome]:
         return [attempt(self._decode_item, *item) for item in items]

@@ -3,19 +3,19 @@
 import functools
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from datamods.draws import name_hash
+from datamods.draws import mix, name_hash
 from datamods.errors import DataError
 from datamods.formats.files import absolute, root_of
 from datamods.pipeline import fingerprint
-from datamods.pipeline.hashes import Hashes
+from datamods.pipeline.cache.notes import Notes
+from datamods.pipeline.hashes import Hashes, hash_of
 from datamods.pipeline.labels import ClassSet, class_set_of, read_labels
 from datamods.pipeline.listing.table import Listing, require_one_length
-from datamods.pipeline.threads import in_order, workers
 
 if TYPE_CHECKING:
     from datamods.pipeline.table import Table
@@ -30,13 +30,17 @@ class Source(ABC):
 
     Attributes:
         path: What the user named.
-        files: Every file that the examples depend on. A change to any of them rebuilds the cache.
+        files: Every file that the examples depend on. A change to any of them has them decoded again.
         settings: Every JSON-like value that changes decoded content or the catalog, and no other.
         faults: Errors, by example, that came to light while listing.
         complaints: Errors that belong to no example, such as an empty class.
     """
 
     ragged: frozenset[str] = frozenset()  # Fields whose shape may differ between examples.
+    lossy: frozenset[str] = frozenset()  # The pictures and clips that `data.store=jpeg` may compress.
+    independent = False  # Whether an example depends on its own files alone, and so stays cached when others change.
+    cacheable = on_disk = True
+    notes = Notes()  # Where results that took long can be kept, once the source is open.
     streamed = False  # Whether examples can only be read from first to last.
     block = 4  # Examples to a task when decoding in threads.
     files_of_rows = 0  # How many of the first files hold many examples each, whose bytes `rows` gives.
@@ -61,7 +65,7 @@ class Source(ABC):
         return None
 
     def fetch(self, index: int) -> Example:
-        """As `decode`, for one use without the cache. A ragged field may decode only the part that is indexed."""
+        """As `decode`, for one use without the cache."""
         return self.decode(index)
 
     def list_examples(self) -> Catalog:
@@ -139,6 +143,23 @@ class Source(ABC):
         return fingerprint.stamps(self.files)
 
     @functools.cached_property
+    def file_keys(self) -> np.ndarray:
+        """For each file, an int64 that changes with its path and its stamp."""
+        keys = np.array([hash_of(os.fsencode(file)) for file in self.files], np.uint64)
+        return functools.reduce(mix, self.stamps.T, keys).view(np.int64)
+
+    def identity(self, index: int) -> bytes:
+        """Returns all that an `independent` example depends on, beside its files and the settings."""
+        return os.fsencode(self.where(index)) + self.part_of(index)
+
+    def example_keys(self) -> np.ndarray:
+        """Returns an int64 for each `independent` example, which changes with anything that it is decoded from."""
+        keys = np.zeros(len(self.catalog["origin"]), np.int64)
+        for index in (index for index in range(len(keys)) if index not in self.faults):
+            keys[index] = hash_of(self.file_keys[self.hashes.files_of(index)].tobytes() + self.identity(index))
+        return keys
+
+    @functools.cached_property
     def hashes(self) -> Hashes:
         return Hashes(self, len(self.catalog["origin"]))
 
@@ -158,18 +179,6 @@ class Source(ABC):
             except Exception as error:
                 error.add_note(f"This happened while decoding {self.where(index)}.")
                 raise
-        return outcomes
-
-    def tasks(self, indices: Sequence[int]) -> Iterator[tuple[Callable[[], list[Outcome]], float]]:
-        """Yields jobs that decode `indices` in order, each with the share of the work that is done after it."""
-        for start in range(0, len(indices), self.block):
-            block = indices[start : start + self.block]
-            yield functools.partial(self._decode_and_hash, block, self.hashes), (start + len(block)) / len(indices)
-
-    def _decode_and_hash(self, indices: Sequence[int], hashes: Hashes) -> list[Outcome]:
-        """Hashing straight after decoding finds the files still in memory."""
-        outcomes = self.decode_block(indices)
-        hashes.learn([index for index, outcome in zip(indices, outcomes) if not isinstance(outcome, DataError)])
         return outcomes
 
 
@@ -207,13 +216,8 @@ def locate(starts: np.ndarray, index: int) -> tuple[int, int]:
     return part, int(index - starts[part])
 
 
-def attempt(decode: Callable[..., Any], *arguments: Any) -> Outcome:
+def attempt(decode: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return decode(*arguments)
     except DataError as error:
         return error.with_traceback(None)  # The traceback would keep the example's bytes alive.
-
-
-def decode_all(source: Source, indices: Sequence[int]) -> Iterator[tuple[list[Outcome], float]]:
-    """Runs a source's tasks on all cores, and yields their results in order with the share of the work done."""
-    return in_order(lambda task: (task[0](), task[1]), source.tasks(indices), workers())

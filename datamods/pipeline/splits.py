@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -104,9 +105,11 @@ def divided(everything: Split, kinds: np.ndarray | None = None) -> dict[str, Spl
     return {SPLITS[kind]: everything.subset(kinds == kind) for kind in np.unique(kinds).tolist() if kind != UNUSED}
 
 
-def _identities(split: Split) -> tuple[list[tuple[int, int]], np.ndarray]:
+def _identities(split: Split) -> tuple[Sequence[object], np.ndarray]:
     """Returns (device, inode) of the split's files, which sees through links, and each example's place in that list."""
     origins, places = np.unique(split.table.catalog["origin"][split.index], return_inverse=True)
+    if not split.table.source.on_disk:
+        return split.table.source.files, places
     statuses = (os.stat(split.table.source.files[origin]) for origin in origins.tolist())
     return [(status.st_dev, status.st_ino) for status in statuses], places
 

@@ -2,15 +2,17 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from datamods.buffers import aligned_empty
 from datamods.errors import DataError
+from datamods.formats import jpeg
 from datamods.pipeline.fingerprint import identical
-from datamods.pipeline.source import Example, Outcome, Source, decode_all, locate
+from datamods.pipeline.hashes import hash_of
+from datamods.pipeline.source import Example, Outcome, Source, locate
 
 Examples = dict[str, Any]  # Each field is [B, ...], or a list of B arrays if the source calls it ragged.
 
@@ -21,9 +23,13 @@ class Table(ABC):
     Attributes:
         index: Their positions in the source, ascending.
         bad: The error for each example that was skipped.
+        cached: Whether all of them are in the cache.
+        decodes: Whether reading them takes decoding, where it could only find them.
+        lease: What keeps the cache from being removed.
     """
 
-    cached = False
+    cached, decodes = False, True
+    lease: object = None
 
     def __init__(self, source: Source, index: np.ndarray, bad: dict[int, str]) -> None:
         self.source, self.catalog, self.index, self.bad = source, source.catalog, index, bad
@@ -32,7 +38,12 @@ class Table(ABC):
     def skipped(self) -> list[str]:
         return [*map(str, self.source.complaints), *self.bad.values()]
 
-    def find_copies(self) -> np.ndarray:
+    @property
+    def at_once(self) -> int | None:
+        """The most examples to read together, if whole pictures of any size have to be decoded for them."""
+        return None
+
+    def _find_copies(self) -> np.ndarray:
         origins, firsts = np.unique(self.catalog["origin"][self.index], return_index=True)
         copies = np.full(len(self.source.files), -1)
         copies[origins] = identical([self.source.contents(index) for index in self.index[firsts].tolist()])
@@ -41,7 +52,7 @@ class Table(ABC):
     @functools.cached_property
     def copies(self) -> np.ndarray:
         """For each `origin`, a number that it shares with those of the same content, or -1 if there are none."""
-        return self.find_copies()
+        return self.source.notes.kept(f"copies-{len(self.index)}-{hash_of(self.index.tobytes()):x}", self._find_copies)
 
     @abstractmethod
     def read(self, index: np.ndarray, names: Sequence[str] | None = None, in_place: Collection[str] = ()) -> Examples:
@@ -52,7 +63,12 @@ class Table(ABC):
 
     def column(self, name: str, index: np.ndarray) -> np.ndarray:
         """Returns one fixed-shape field of any number of examples, without holding their other fields."""
-        return np.concatenate([self.read(index[at : at + 1024], [name])[name] for at in range(0, len(index), 1024)])
+        size = 1024 if self.cached else self.source.block
+
+        def read() -> np.ndarray:
+            return np.concatenate([self.read(index[at : at + size], [name])[name] for at in range(0, len(index), size)])
+
+        return read() if self.cached else self.source.notes.kept(f"{name}-{hash_of(index.tobytes()):x}", read)
 
 
 def field_types(source: Source, example: Example) -> dict[str, list[Any]]:
@@ -73,36 +89,47 @@ def conforming(source: Source, outcome: Outcome, types: dict[str, list[Any]], in
     return DataError(f"{where}: '{name}' is {told[0]}, but {told[1]} in the first example. Make them alike.")
 
 
-def scan(source: Source, index: np.ndarray) -> Iterator[tuple[int, Outcome]]:
-    """Decodes every example once, in order."""
-    types, positions = None, iter(index.tolist())
-    for outcomes, _ in decode_all(source, index.tolist()):
-        for outcome, position in zip(outcomes, positions):
-            if not isinstance(outcome, DataError):
-                types = types or field_types(source, outcome)
-                outcome = conforming(source, outcome, types, position)
-            yield position, outcome
+def stacked(values: list[Any], ragged: bool) -> Any:
+    """Returns one field of some examples as a table reads it."""
+    if ragged:
+        return values
+    return np.stack(values, out=aligned_empty((len(values), *values[0].shape), values[0].dtype))
 
 
 class DirectTable(Table):
-    """Decodes examples each time they are read."""
+    """Decodes examples each time they are read. With a `quality`, pictures pass through JPEG as in the cache."""
+
+    def __init__(self, source: Source, index: np.ndarray, bad: dict[int, str], quality: int | None = None) -> None:
+        super().__init__(source, index, bad)
+        self._quality = quality
 
     @functools.cached_property
-    def _types(self) -> dict[str, list[Any]]:
+    def types(self) -> dict[str, list[Any]]:
         return field_types(self.source, self.source.fetch(int(self.index[0])))
 
-    def read(self, index: np.ndarray, names: Sequence[str] | None = None, in_place: Collection[str] = ()) -> Examples:
-        distinct = np.unique(index).tolist()  # Padding, and several clips of one video, repeat examples.
-        self.source.hashes.refuse_changes(distinct)
-        self.source.hashes.learn(distinct)
+    @property
+    def at_once(self) -> int | None:
+        """Clips decode only the frames that are used."""
+        whole = any(-1 in shape and len(shape) < 4 for _, shape in self.types.values())
+        return self.source.block if whole and not self.cached else None
+
+    def fetched(self, index: np.ndarray, names: Sequence[str]) -> dict[str, list[Any]]:
+        source, distinct = self.source, np.unique(index).tolist()  # Padding, and clips of one video, repeat examples.
+        source.hashes.refuse_changes(distinct)
         decoded = {}
         for position in distinct:
-            outcome = conforming(self.source, self.source.fetch(position), self._types, position)
-            if isinstance(outcome, DataError):
-                raise outcome
-            decoded[position] = outcome
-        columns = {name: [decoded[position][name] for position in index.tolist()] for name in names or self._types}
-        return {name: rows if name in self.source.ragged else np.stack(rows) for name, rows in columns.items()}
+            example = conforming(source, source.fetch(position), self.types, position)
+            if isinstance(example, DataError):
+                raise example
+            decoded[position] = {name: example[name] for name in names}
+            for name in source.lossy.intersection(names) if self._quality else ():
+                decoded[position][name] = jpeg.recompressed(example[name], self._quality or 0)
+        source.hashes.learn(distinct)
+        return {name: [decoded[position][name] for position in index.tolist()] for name in names}
+
+    def read(self, index: np.ndarray, names: Sequence[str] | None = None, in_place: Collection[str] = ()) -> Examples:
+        fields = self.fetched(index, names or list(self.types))
+        return {name: stacked(values, name in self.source.ragged) for name, values in fields.items()}
 
 
 class _JoinedSource(Source):
@@ -138,7 +165,7 @@ class JoinedTable(Table):
         self.tables, self.starts = tables, np.cumsum([0, *(len(table.catalog["origin"]) for table in tables)])
         index = np.concatenate([table.index + start for table, start in zip(tables, self.starts)])
         super().__init__(_JoinedSource(tables, self.starts), index, {})
-        self.cached = all(table.cached for table in tables)
+        self.cached, self.decodes = all(table.cached for table in tables), any(table.decodes for table in tables)
 
     def read(self, index: np.ndarray, names: Sequence[str] | None = None, in_place: Collection[str] = ()) -> Examples:
         parts, columns = np.searchsorted(self.starts, index, "right") - 1, {}

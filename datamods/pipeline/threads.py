@@ -2,7 +2,8 @@
 
 import collections
 import os
-from collections.abc import Callable, Iterable, Iterator
+import threading
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -20,16 +21,27 @@ def workers() -> int:
     return min(cores(), _MOST_WORKERS)
 
 
-def in_order(work: Callable[[Task], Result], tasks: Iterable[Task], threads: int) -> Iterator[Result]:
-    """Yields the result of each task, holding only two more than there are threads."""
+def in_order(
+    work: Callable[[Task], Result],
+    tasks: Iterable[Task],
+    threads: int,
+    depth: int = 1,
+    stop: threading.Event | None = None,
+) -> Generator[Result, None, None]:
+    """Yields the result of each task, holding only two more than `depth` for each thread.
+
+    `stop` is set when no more results are wanted, so that long tasks can give up.
+    """
     waiting: collections.deque[Future[Result]] = collections.deque()
     pool = ThreadPoolExecutor(threads)
     try:
         for task in tasks:
             waiting.append(pool.submit(work, task))
-            if len(waiting) > threads + 1:
+            if len(waiting) > depth * threads + 1:
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
     finally:
+        if stop:
+            stop.set()
         pool.shutdown(cancel_futures=True)

@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from datamods.errors import ConfigError
+from datamods.pipeline.batcher import Batcher
 from datamods.pipeline.feed import Batch
 from datamods.pipeline.module import DataModule
 
@@ -68,6 +69,14 @@ class Task(ABC):
     @abstractmethod
     def score(self, batch: Batch, outputs: Any) -> dict[str, tf.Tensor]:
         """Returns small per-example results, [B, ...]."""
+
+    def batcher(self, split: str) -> Batcher:
+        """Returns what makes the batches that a split is scored on. They may hold parts of examples."""
+        return self.module.batcher
+
+    def joined(self, split: str, rows: Rows) -> Rows:
+        """Returns the results of whole examples, given those of `batcher`'s parts."""
+        return rows
 
     def summarise(self, split: str, rows: Rows) -> dict[str, float]:
         """Returns the metrics of a split. By default, the mean of each result."""

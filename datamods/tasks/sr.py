@@ -1,6 +1,7 @@
 """Super-resolution, scored by the benchmark protocol: on luma, with `scale` pixels trimmed from each side."""
 
 import functools
+import logging
 
 import numpy as np
 import tensorflow as tf
@@ -9,8 +10,12 @@ from datamods.augment.colour import LUMA
 from datamods.augment.kernels.bicubic import cubic
 from datamods.modules.sr.module import SuperResolution
 from datamods.modules.sr.sources import SSIM_WINDOW
+from datamods.modules.sr.tiles import Tiles
+from datamods.pipeline.batcher import Batcher
 from datamods.pipeline.feed import Batch
-from datamods.tasks.base import Spec, Task
+from datamods.tasks.base import Rows, Spec, Task
+
+log = logging.getLogger(__name__)
 
 _PERFECT = 100.0  # PSNR has no value for an exact match, and a flat image gives one.
 
@@ -68,6 +73,14 @@ def ssim(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
     return tf.reduce_mean(index, axis=[1, 2])
 
 
+def _core(values: tf.Tensor, batch: Batch, trimmed: int = 0, more: int = 0) -> tf.Tensor:
+    """Cuts a tile to the part that counts, and `more` below and to the right. Its edges have been `trimmed`."""
+    if "core" not in batch:
+        return values
+    top, left, bottom, right = tf.unstack(tf.maximum(batch["core"][0] - trimmed, 0))
+    return values[:, top : bottom + more, left : right + more]
+
+
 class Upscaling(Task):
     """`low` [h, w, 3] of any size to `high` [scale·h, scale·w, 3], each in its range, trained on the absolute error."""
 
@@ -79,19 +92,51 @@ class Upscaling(Task):
         return Spec((None, None, 3), (None, None, 3), self.module.scale, self.module.low_range, self.module.high_range)
 
     def loss(self, batch: Batch, outputs: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_mean(tf.abs(outputs - batch["high"]), axis=[1, 2, 3])
+        errors = tf.abs(outputs - batch["high"])
+        return tf.reduce_mean(_core(errors, batch), axis=[1, 2, 3])
 
     def score(self, batch: Batch, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
         scale, high_range = self.module.scale, self.module.high_range
         bicubic = _levels(enlarge_bicubic(_levels(batch["low"], self.module.low_range), scale), (0, 255))
         images = (_levels(batch["high"], high_range), _levels(outputs, high_range), bicubic)
         truth, ours, plain = (luma(image, batch["grey"])[:, scale:-scale, scale:-scale] for image in images)
-        return {
-            "psnr": psnr(ours, truth),
-            "ssim": ssim(ours, truth),
-            "bicubic_psnr": psnr(plain, truth),
-            "bicubic_ssim": ssim(plain, truth),
-        }
+        scores = {}
+        for prefix, image in (("", ours), ("bicubic_", plain)):
+            scores[f"{prefix}psnr"] = psnr(*(_core(one, batch, scale) for one in (image, truth)))
+            scores[f"{prefix}ssim"] = ssim(*(_core(one, batch, scale, SSIM_WINDOW - 1) for one in (image, truth)))
+        return scores
+
+    @functools.cached_property
+    def _tiles(self) -> Tiles:
+        module = self.module
+        return Tiles(module.data, module.scale, module.tile_above, module.tile_margin)
+
+    def _is_tiled(self, split: str) -> bool:
+        return bool(self.module.tile_above) and self._tiles.count(split) > len(self.module.split(split))
+
+    def batcher(self, split: str) -> Batcher:
+        if not self._is_tiled(split):
+            return super().batcher(split)
+        log.info("Images of %s above data.tile_above=%d pixels are scored in tiles.", split, self.module.tile_above)
+        return Batcher(self.module, self._tiles)
+
+    def joined(self, split: str, rows: Rows) -> Rows:
+        """Weighs each tile by the pixels, or SSIM's windows, that it scored. PSNR is averaged as an error."""
+        if not self._is_tiled(split):
+            return rows
+        tiles, scale = self._tiles.of(split), self.module.scale
+        index, images = np.unique(rows["index"], return_inverse=True)
+        joined = {"index": index}
+        for name, values in ((name, values) for name, values in rows.items() if name != "index"):
+            is_psnr, is_ssim = name.endswith("psnr"), name.endswith("ssim")
+            trim = scale * (is_psnr or is_ssim)
+            ends = np.minimum(tiles["core"][:, 2:], tiles["size"] - trim - (SSIM_WINDOW - 1) * is_ssim)
+            weights = (ends - tiles["core"][:, :2].clip(trim)).prod(axis=1)
+            weights = (weights / np.bincount(images, weights)[images]).reshape(-1, *[1] * (values.ndim - 1))
+            means = np.zeros((len(index), *values.shape[1:]))
+            np.add.at(means, images, weights * (10 ** (-values / 10) if is_psnr else values))
+            joined[name] = -10 * np.log10(means) if is_psnr else means
+        return joined
 
     def draw(self, example: Batch, output: np.ndarray) -> np.ndarray:
         return self.module.draw(example, between=output)

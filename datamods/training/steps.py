@@ -1,6 +1,7 @@
 """The compiled training and evaluation steps, for any strategy."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,6 +13,7 @@ from tqdm import tqdm
 
 from datamods.pipeline.feed import Batch
 from datamods.tasks import Rows, Task
+from datamods.tf_data.datasets import as_dataset
 from datamods.training.options import Options
 
 
@@ -20,7 +22,7 @@ class Scorer:
 
     def __init__(self, strategy: tf.distribute.Strategy, task: Task, model: keras.Model, options: Options) -> None:
         self.strategy, self.task, self.model, self.options = strategy, task, model, options
-        self.module = task.module
+        self.module, self._batcher = task.module, functools.cache(task.batcher)
         ids = strategy.experimental_distribute_values_from_function(lambda place: place.replica_id_in_sync_group)
         own, total = strategy.experimental_local_results(ids), strategy.num_replicas_in_sync
         self.context = tf.distribute.InputContext(total // len(own), int(own[0]) // len(own), total)
@@ -57,10 +59,11 @@ class Scorer:
 
     def rows(self, split: str, progress: bool = True) -> Rows:
         """Returns the task's results for every example of a split, once each, on every worker."""
-        batches = iter(self.module.eval_dataset(split, self.context))
+        batcher = self._batcher(split)
+        batches = iter(as_dataset(batcher.evaluation(split, self.context)))
         if split not in self._steps:
             self._steps[split] = tf.function(self._score_next, autograph=False).get_concrete_function(batches)
-        step, parts, left = self._steps[split], [], self.module.batcher.sampler.count(split)
+        step, parts, left = self._steps[split], [], batcher.sampler.count(split)
         with tqdm(desc=f"Scoring {split}", total=left, leave=False, disable=None if progress else True) as bar:
             while left > 0:
                 rows = self._unpacked(step(batches).numpy())
@@ -68,7 +71,7 @@ class Scorer:
                 parts.append({name: value[valid] for name, value in rows.items()})
                 left -= len(valid)
                 bar.update(valid.sum())
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return self.task.joined(split, {name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
 
 
 class Stepper(Scorer):

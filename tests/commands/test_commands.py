@@ -1,6 +1,3 @@
-import functools
-import hashlib
-import http.server
 import json
 import os
 import re
@@ -8,7 +5,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +13,6 @@ import tensorflow as tf
 from PIL import Image
 
 import datamods
-from datamods import DataError
 from datamods.commands.config import build, compose
 from datamods.commands.console import override
 from datamods.commands.write_configs import rendered
@@ -30,7 +25,6 @@ from tests.support import (
     events,
     everything,
     photos,
-    pixels,
     result,
     room,
     rooms,
@@ -235,61 +229,6 @@ def test_eval_repeats_the_runs_scores_and_keeps_its_classes_and_mean_on_other_da
     assert np.mean([result(f"scored{label}")["metrics"]["loss"] for label in range(2)]) == pytest.approx(
         result("run")["metrics"]["loss"]
     )
-
-
-@pytest.fixture
-def server():
-    asked = []
-
-    class Handler(http.server.SimpleHTTPRequestHandler):
-        def log_message(self, *_):
-            asked.append(self.path)
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=os.getcwd())) as httpd:
-        threading.Thread(target=httpd.serve_forever, daemon=True).start()
-        yield httpd, asked
-        httpd.shutdown()
-
-
-def test_a_url_is_downloaded_once_over_https(server, monkeypatch):
-    import ssl
-
-    import trustme
-
-    httpd, asked = server
-    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    accept = httpd.get_request
-    httpd.get_request = lambda: (context.wrap_socket((found := accept())[0], server_side=True), found[1])
-    authority.cert_pem.write_to_path("ca.pem")
-    monkeypatch.setenv("REQUESTS_CA_BUNDLE", "ca.pem")
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    base, digest = f"https://127.0.0.1:{httpd.server_port}", hashlib.sha256(rooms().read_bytes()).hexdigest()
-    for _ in range(2):
-        module = datamods.load(
-            "objects_room", f"data.path={base}/rooms.tfrecords#sha256={digest}", "data.cache.dir=cache"
-        )
-    assert asked == ["/rooms.tfrecords"]
-    np.testing.assert_allclose(
-        everything(module.replace(val_fraction=0))["image"][3], pixels(3, 64, 64) / 255, atol=1e-7
-    )
-    for tail, message in (("absent.tfrecords", "404"), ("rooms.tfrecords#sha256=00", "does not match")):
-        with pytest.raises(DataError, match=f"the download failed.*{message}"):
-            datamods.load("objects_room", f"data.path={base}/{tail}", "data.cache.dir=cache")
-
-
-def test_a_downloaded_archive_stays_inside_our_folder(server, tmp_path, monkeypatch):
-    import zipfile
-
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    with zipfile.ZipFile("set.zip", "w") as archive:
-        archive.write(photos() / "0.png", "0.png")
-        archive.writestr("../../../../escaped.txt", "x")
-    module = datamods.load(
-        "sr", f"data.path=http://127.0.0.1:{server[0].server_port}/set.zip", "data.cache.dir=a/b/cache"
-    )
-    assert len(module.split("train")) == 1
-    assert [file.parent for file in tmp_path.rglob("escaped.txt")] == [Path(module.data.paths[0])]
 
 
 def test_names_stay_plain_text_in_tensorboard(tmp_path):

@@ -27,7 +27,7 @@ def plainly(path):
 
 def assert_seeks_right(path):
     expected, ours = plainly(path), Video(str(path), AS_STORED, keep=2**30)
-    np.testing.assert_array_equal(ours.frames, expected)
+    np.testing.assert_array_equal(list(ours), expected)
     count = len(expected)
     for numbers in (
         np.arange(count)[-5:],
@@ -49,6 +49,41 @@ def test_every_container_with_b_frames_and_uneven_timestamps(name, codec):
     times = np.cumsum(np.random.default_rng(0).integers(1, 4, 60)).tolist()
     video(name, moving(0, 60), codec, times=times, g="12", bf="2")
     assert assert_seeks_right(name) == 60
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options"),
+    [
+        ("a.mp4", "libx264", {"x264-params": "keyint=25:bframes=3:b-adapt=0:scenecut=0"}),
+        ("a.mp4", "libx264", {"x264-params": "keyint=20:open-gop=1:bframes=3:b-adapt=0:scenecut=0"}),
+        ("a.mkv", "libx264", {"x264-params": "keyint=20:intra-refresh=1:bframes=0"}),
+        ("a.mp4", "libx264", {"g": "1"}),
+        ("a.mp4", "libx265", {"x265-params": "keyint=20:temporal-layers=3:log-level=none"}),
+        ("a.webm", "libvpx-vp9", {"g": "20", "auto-alt-ref": "1"}),
+    ],
+)
+def test_todays_codecs_are_indexed_by_their_packets_and_seek_to_the_very_frames(name, codec, options):
+    video(name, moving(0, 70, 64, 64), codec, **options)
+    ours, expected = Video(name, AS_STORED), plainly(name)
+    assert ours.index["timed"] and assert_seeks_right(name) == 70
+    for first in range(0, 58, 3):
+        np.testing.assert_array_equal(ours[first : first + 13 : 4], expected[first : first + 13 : 4])
+
+
+@pytest.mark.parametrize(("kept", "stamp"), [(0, "in order"), (0, "before zero"), (7, "as they are")])
+def test_a_remuxed_video_equals_a_sequential_decode(kept, stamp):
+    """Muxers make up timestamps, hide the first frames behind an edit list, and cut between key frames."""
+    video("a.mp4", moving(0, 60), "libx264", **{"x264-params": "keyint=20:bframes=2:b-adapt=0:scenecut=0"})
+    with av.open("a.mp4") as given, av.open("b.mp4", "w") as out:
+        stream = out.add_stream_from_template(given.streams.video[0])
+        for packet in [packet for packet in given.demux() if packet.size][kept:]:
+            if stamp == "in order":
+                packet.pts = packet.dts = packet.dts + 2 * packet.duration
+            elif stamp == "before zero":
+                packet.pts, packet.dts = packet.pts - 5 * packet.duration, packet.dts - 5 * packet.duration
+            packet.stream = stream
+            out.mux(packet)
+    assert assert_seeks_right("b.mp4") >= 40
 
 
 def test_a_rotation_tag_is_applied():
@@ -86,9 +121,9 @@ def test_a_video_past_the_limit_is_refused(monkeypatch):
 def encode(path, frames, codec, source_format="rgb24", **stated):
     with av.open(path, "w") as container:
         stream = container.add_stream(codec, 25)
-        stream.height, stream.width = (frames[0][0] if source_format == "pal8" else frames[0]).shape[:2]
+        stream.cctx.height, stream.cctx.width = (frames[0][0] if source_format == "pal8" else frames[0]).shape[:2]
         for name, value in stated.items():
-            setattr(stream.codec_context, name, value)
+            setattr(stream.cctx, name, value)
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, source_format)))
         container.mux(stream.encode())
@@ -154,3 +189,14 @@ def test_hdr_is_refused_with_a_command_that_converts_it(transfer, name):
     command = shlex.split(re.search("`(.*)`", str(refusal.value))[1])
     subprocess.run(command, check=True, capture_output=True, stdin=subprocess.DEVNULL)
     assert Video(command[-1], AS_STORED).shape == (3, 32, 48, 3)
+
+
+def test_a_title_that_is_not_utf_8_is_no_fault():
+    with av.open("a.mkv", "w") as container:
+        stream = container.add_stream("mpeg4", 25)
+        stream.cctx.height, stream.cctx.width = 32, 48
+        container.metadata["title"] = stream.metadata["title"] = "cafXX"
+        for frame in [*(av.VideoFrame.from_ndarray(array, "rgb24") for array in moving(0)), None]:
+            container.mux(stream.encode(frame))
+    Path("a.mkv").write_bytes(Path("a.mkv").read_bytes().replace(b"cafXX", b"caf\xe9\xff"))
+    assert Video("a.mkv", Scaling(lambda shape: shape))[:].shape == (12, 32, 48, 3)

@@ -271,7 +271,7 @@ def test_annotations_are_parsed_once_and_again_when_they_or_their_cache_change(m
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert cli("cache", "data.cache.dir=cache").out.count("stale") == 2
     assert before != typed() == joints() and len(parses) == 2
-    os.truncate(next(Path("cache").glob("parsed-*/*.npz")), 200)
+    os.truncate(next(Path("cache").glob("parsed-*/*/field-0.bin")), 200)
     assert (joints(), joints(), len(parses)) == (typed(), typed(), 3)
     assert joints(dir="small", budget=10) == joints(dir="unused", enabled=False) == typed()
-    assert not Cache(dir="small").entries() and not Path("unused").exists()
+    assert not list(Path("small").rglob("*.bin")) and not Path("unused").exists()

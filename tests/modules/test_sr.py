@@ -9,7 +9,10 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 import datamods
 from datamods import ConfigError, DataError
+from datamods.models import upscaler
 from datamods.tasks.sr import Upscaling, ssim
+from datamods.training.options import Options
+from datamods.training.steps import Scorer
 from tests.support import photos, pixels, result, save, smooth, take
 
 
@@ -140,3 +143,27 @@ def test_ssim_agrees_with_scikit_image():
 def test_a_benchmarks_top_folder_is_not_taken_for_sharp_images(div2k):
     with pytest.raises(DataError, match=r"holds both sharp images .* and reduced ones"):
         datamods.SuperResolution(path=".").prepare()
+
+
+@pytest.mark.parametrize(("scale", "more"), [(1, {}), (3, {"cache": {"enabled": False}}), (4, {"low_path": "low"})])
+def test_scores_in_tiles_equal_those_of_whole_images(scale, more):
+    for name, size in (("a", (421, 530)), ("b", (40, 60)), ("c", (30, 1200))):
+        save(f"high/{name}.png", smooth(0, *size) // 2 + pixels(1, *size) // 8)
+        save(f"low/{name}.png", smooth(0, size[0] // 4, size[1] // 4) // 2)
+    common = {"path": "high", "scale": scale, "crop": 24, "val_fraction": 0, "tile_margin": 24, **more}
+    whole, tiled = (Upscaling(datamods.SuperResolution(**common, tile_above=most)) for most in (None, 30_000))
+    model, rng = upscaler(whole.spec, width=4), np.random.default_rng(0)
+    model.set_weights([rng.normal(0, 0.1, weight.shape) for weight in model.get_weights()])
+    expected, ours = (
+        Scorer(tf.distribute.get_strategy(), task, model, Options()).rows("train") for task in (whole, tiled)
+    )
+    assert tiled.batcher("train").sampler.count("train") > 20 and ours.keys() == expected.keys()
+    for name, values in expected.items():
+        np.testing.assert_allclose(ours[name], values, rtol=1e-5, err_msg=name)
+
+
+def test_an_uncached_batch_holds_one_whole_image_at_a_time(monkeypatch):
+    module, counts = datamods.SuperResolution(path=photos(), crop=32, cache={"enabled": False}).prepare(), []
+    table = module.data.table()
+    monkeypatch.setattr(table, "read", lambda index, read=table.read, **more: counts.append(len(index)) or read(index))
+    assert len(next(module.train_batches())["high"]) == 16 and set(counts) == {1}

@@ -102,7 +102,7 @@ def test_two_fields_of_points_each_have_their_own_flags():
 
 PLUGIN = """
 import numpy as np, datamods, helpers
-from datamods.pipeline.cache.entry import open_table
+from datamods.pipeline.cache.opening import open_table
 
 ADDED, TABLE, calls, count = 1, [10, 20], [], 0
 

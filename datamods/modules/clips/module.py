@@ -14,15 +14,18 @@ from datamods.formats.files import absolute
 from datamods.modules.clips.demo import write_motions
 from datamods.modules.clips.records import encode_clip, read_mean_clip
 from datamods.modules.clips.sampling import ByVideo, ClipsOfVideos, frame_numbers
-from datamods.modules.clips.sources import clip_source
+from datamods.modules.clips.sources import ClipItemSource, clip_source
 from datamods.pipeline.converting import Converted, write_splits
 from datamods.pipeline.feed import Batch
+from datamods.pipeline.fingerprint import digest
+from datamods.pipeline.indexable import FromIndexable
 from datamods.pipeline.listing.hints import Columns
 from datamods.pipeline.module import Border, DataModule, Demo, Ops
 from datamods.pipeline.sampling import Picks
 from datamods.pipeline.source import Source
 from datamods.pipeline.splits import Split
 from datamods.pipeline.table import Examples
+from datamods.pipeline.threads import in_order, workers
 from datamods.settings import Count, Fraction, Location, Mark, Side, Size
 from datamods.views import Views, shapes_of
 
@@ -71,7 +74,7 @@ class Clips(DataModule):
         flip=Flip(), brightness=Brightness(), contrast=Contrast(), hue=Hue(), mixup=Mixup(p=0), cutmix=Cutmix(p=0)
     )
 
-    def source(self, path: str) -> Source:
+    def _stored_size(self) -> dict[str, Any]:
         if self.short_side and self.short_side < min(self.size):
             raise ConfigError(f"data.short_side={self.short_side} is less than data.size={list(self.size)}. Raise it.")
         if self.squash and self.short_side and self.data.divides:
@@ -79,8 +82,13 @@ class Clips(DataModule):
                 "data.short_side does nothing with data.squash=true, which resizes straight to data.size. Unset it."
             )
         short = 0 if self.squash else self.short_side or round(min(self.size) * 8 / 7)
-        cover = (max(short, self.size[0]), max(short, self.size[1]))
-        return clip_source(path, self.data.hints(path), self.record_shape, cover=cover, squash=self.squash)
+        return {"cover": (max(short, self.size[0]), max(short, self.size[1])), "squash": self.squash}
+
+    def source(self, path: str) -> Source:
+        return clip_source(path, self.data.hints(path), self.record_shape, **self._stored_size())
+
+    def source_of_items(self, name: str, items: FromIndexable) -> Source:
+        return ClipItemSource(name, items, **self._stored_size())
 
     def demo_data(self) -> Demo:
         return "clips", write_motions
@@ -119,19 +127,24 @@ class Clips(DataModule):
                 )
             return np.array(self.mean or (0, 0, 0), np.float32)
         if self.mean == "auto":
-            return np.asarray(self._in_output(self._training_mean()), np.float32)
+            split = self.split("train")
+            chosen = split.index[np.unique(np.linspace(0, len(split) - 1, _MEAN_VIDEOS).round().astype(int))]
+            name = f"mean-{digest([chosen.tolist(), self.frames, self.stride, self.sampling, self.size])}"
+            mean = split.table.source.notes.kept(name, lambda: self._training_mean(split, chosen))
+            return np.asarray(self._in_output(mean), np.float32)
         stored = read_mean_clip(absolute(self.mean), (self.frames, *self.size, 3))
         return np.ascontiguousarray(self._in_output(stored), np.float32)
 
-    def _training_mean(self) -> np.ndarray:
+    def _training_mean(self, split: Split, chosen: np.ndarray) -> np.ndarray:
         """A sample keeps start-up short whatever the size of the data, and is the same with and without the cache."""
-        split, total = self.split("train"), np.zeros(3)
-        chosen = split.index[np.unique(np.linspace(0, len(split) - 1, _MEAN_VIDEOS).round().astype(int))]
-        for index in chosen[:, None]:
+
+        def summed(index: np.ndarray) -> np.ndarray:
             clips, slack = self._clips(split, index, np.array([0.5]))
             x, y = slack[0] // 2
             window = clips[0][:, y : y + self.size[0], x : x + self.size[1]]
-            total += window.reshape(-1, 3 * self.size[1]).sum(axis=0, dtype=np.uint32).reshape(-1, 3).sum(axis=0)
+            return window.reshape(-1, 3 * self.size[1]).sum(axis=0, dtype=np.uint32).reshape(-1, 3).sum(axis=0)
+
+        total = np.sum(list(in_order(summed, chosen[:, None], workers())), axis=0)
         return total / (len(chosen) * self.frames * self.size[0] * self.size[1])
 
     def fitted(self) -> dict[str, Any]:

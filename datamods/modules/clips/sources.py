@@ -2,9 +2,11 @@
 
 import dataclasses
 import os
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import cachetools
 import numpy as np
 
 from datamods.draws import name_hash
@@ -12,7 +14,8 @@ from datamods.errors import DataError, located
 from datamods.formats import kinds
 from datamods.formats.example import Features
 from datamods.formats.images import covering
-from datamods.formats.video import Excerpt, FrameFolder, LazyClip, Scaling, Video
+from datamods.formats.lazy import Excerpt, LazyClip
+from datamods.formats.video import FrameFolder, Scaling, Video
 from datamods.modules.clips.frames import Frames, frames_among, list_video_folders, media_in
 from datamods.modules.clips.lists import (
     HMDB_LIST,
@@ -25,7 +28,8 @@ from datamods.modules.clips.lists import (
     list_labels,
 )
 from datamods.modules.clips.records import decode_clip
-from datamods.pipeline.cache.entry import MAX_EXAMPLE_BYTES
+from datamods.pipeline.fingerprint import digest
+from datamods.pipeline.indexable import ItemSource, as_picture
 from datamods.pipeline.listing.finder import Finder
 from datamods.pipeline.listing.hints import Hints
 from datamods.pipeline.listing.lists import Lists, list_files_in
@@ -36,6 +40,12 @@ from datamods.pipeline.records import RecordSource
 from datamods.pipeline.source import Catalog, Example, ListedSource, Source
 
 _WANTED = "class folders of videos or frames, lists of videos (text, CSV or JSON), and C3D's records"
+_MOST_KEPT = 2**26  # Bytes of frames that one thread holds, to save decoding a video twice.
+_MOST_INDEXED = 2**28  # Bytes of videos' indexes in memory.
+
+
+def _weight(clip: LazyClip) -> int:
+    return 3000 + 16 * len(clip)
 
 
 def _is_clip_file(name: str) -> bool:
@@ -47,7 +57,7 @@ def _scaling(cover: tuple[int, int], squash: bool) -> Scaling:
 
 
 class ClipRecordSource(RecordSource):
-    ragged = frozenset({"clip"})
+    ragged = lossy = frozenset({"clip"})
     labelled = True
     block = 2
 
@@ -62,6 +72,16 @@ class ClipRecordSource(RecordSource):
 
     def decode_record(self, features: Features) -> Example:
         return {"clip": self.scaling(decode_clip(features, self.shape))}
+
+
+class ClipItemSource(ItemSource):
+    """Each item is a whole video."""
+
+    ragged = lossy = frozenset({"clip"})
+    names, block = ("clip", "label"), 1
+
+    def example(self, item: dict[str, Any]) -> Example:
+        return {"clip": _scaling(self.settings["cover"], self.settings["squash"])(as_picture("clip", item["clip"], 4))}
 
 
 def _cut(video: LazyClip, segment: Segment) -> LazyClip:
@@ -83,8 +103,8 @@ def _cut(video: LazyClip, segment: Segment) -> LazyClip:
 class VideoSource(ListedSource):
     """Each example is a video file or a folder of frames, or a segment of one. `lists` also bear on the examples."""
 
-    ragged = frozenset({"clip"})
-    block = 1
+    ragged = lossy = frozenset({"clip"})
+    block, independent = 1, True
 
     def __init__(
         self,
@@ -102,7 +122,7 @@ class VideoSource(ListedSource):
         super().__init__(path, listing, [*files, *lists], [origins[video] for video in listing.files], **settings)
         self.frames, self.segments = frames, segments
         self.scaling = _scaling(settings["cover"], settings["squash"])
-        self._opened: dict[str, LazyClip] = {}
+        self._opened = cachetools.cached(cachetools.LRUCache(_MOST_INDEXED, _weight), lock=threading.Lock())(self._open)
 
     def _segment(self, index: int) -> Segment | None:
         return self.segments[index] if self.segments else None
@@ -123,25 +143,27 @@ class VideoSource(ListedSource):
                 catalog["group"][index] = name_hash(f"{os.path.basename(os.path.dirname(name))} {int(match[1])}")
         return catalog
 
-    def _open(self, name: str, keep: int = 0) -> LazyClip:
-        return FrameFolder(self.frames[name], self.scaling) if name in self.frames else Video(name, self.scaling, keep)
+    def _open(self, name: str, origin: int) -> LazyClip:
+        if name in self.frames:
+            return FrameFolder(self.frames[name], self.scaling)
+        note, version = f"video-{digest(name)}", str(self.file_keys[origin])
+        video = Video(name, self.scaling, index=(index := self.notes.get(note, version)))
+        if not index:
+            self.notes.put(note, video.index, version)
+        return video
 
     def decode(self, index: int) -> Example:
-        if self._segment(index):
-            clip = self.fetch(index)["clip"]
-        else:
-            clip = self._open(self.file_of(index), keep=MAX_EXAMPLE_BYTES)
-        if clip.nbytes > MAX_EXAMPLE_BYTES:
-            return {"clip": clip}  # The cache declines it, and it is read by seeking.
-        return {"clip": clip.frames if isinstance(clip, Video) and clip.frames is not None else clip[:]}
+        """A whole video that goes into the cache has no further use for its index."""
+        if self._segment(index) or self.file_of(index) in self.frames:
+            return self.fetch(index)
+        return {"clip": Video(self.file_of(index), self.scaling, _MOST_KEPT)}
 
     def fetch(self, index: int) -> Example:
-        if (name := self.file_of(index)) not in self._opened:
-            self._opened[name] = self._open(name)
+        clip = self._opened(self.file_of(index), int(self._origins[index]))
         if not (segment := self._segment(index)):
-            return {"clip": self._opened[name]}
+            return {"clip": clip}
         with located(self.where(index)):
-            return {"clip": _cut(self._opened[name], segment)}
+            return {"clip": _cut(clip, segment)}
 
 
 def _from_folders(scan: Scan, videos: list[str], pictures: list[str], hints: Hints, **settings: Any) -> VideoSource:

@@ -9,11 +9,11 @@ import numpy as np
 from datamods import pictures
 from datamods.augment import Canvas, Field, Frame, Mixup, Noise
 from datamods.errors import ConfigError, DataError
-from datamods.formats.files import absolute
 from datamods.modules.few_shot.demo import write_vectors
 from datamods.modules.few_shot.episodic import Episodic
-from datamods.modules.few_shot.sources import embedding_source
+from datamods.modules.few_shot.sources import EmbeddingItemSource, embedding_source
 from datamods.pipeline.converting import Converted
+from datamods.pipeline.indexable import FromIndexable
 from datamods.pipeline.module import Demo, Ops
 from datamods.pipeline.source import Source
 from datamods.settings import OF_THE_FILES, Location
@@ -41,7 +41,10 @@ class Embeddings(Episodic):
         split = next((name for name, given in self.data.evaluation_paths.items() if given == path), None)
         setting = f"{split}_labels_path" if split and path not in self.data.paths else "labels_path"
         labels = getattr(self, setting)
-        return embedding_source(path, labels and absolute(labels), setting, self.data.hints(path))
+        return embedding_source(path, labels and self.data.local(labels), setting, self.data.hints(path))
+
+    def source_of_items(self, name: str, items: FromIndexable) -> Source:
+        return EmbeddingItemSource(name, items)
 
     def demo_data(self) -> Demo:
         return "embeddings", write_vectors

@@ -16,11 +16,11 @@ from datamods.modules.few_shot.sampling import HALVES, Episodes
 from datamods.modules.few_shot.splitting import ByClass, WithinTrainingClasses
 from datamods.pipeline.feed import Batch
 from datamods.pipeline.listing.hints import Columns
-from datamods.pipeline.module import DataModule
+from datamods.pipeline.module import DataModule, DataPath
 from datamods.pipeline.sampling import Shuffled
 from datamods.pipeline.splits import Split
 from datamods.pipeline.splitting import ByExample
-from datamods.settings import OF_THE_FILES, Count, Fraction, Location, Mark, NonNegative
+from datamods.settings import OF_THE_FILES, Count, Fraction, Mark, NonNegative
 
 
 class Episodic(DataModule):
@@ -28,7 +28,7 @@ class Episodic(DataModule):
 
     field: ClassVar[str]
 
-    path: Location | list[Location] | None = None  # type: ignore[assignment]
+    path: DataPath | list[DataPath] | None = None  # type: ignore[assignment]
     """a data set, or a list of them; null uses demo data"""
     weights: Annotated[list[NonNegative] | None, OF_THE_FILES] = None
     """how often a training episode comes from each data set of path; null is equally often"""

@@ -9,12 +9,14 @@ import numpy as np
 from datamods import pictures
 from datamods.augment import Canvas, Cutmix, Field, Frame, Mixup, Noise, picture_ops
 from datamods.errors import DataError
+from datamods.formats.images import Method
 from datamods.modules.few_shot.convert import encoded, write_classes
 from datamods.modules.few_shot.demo import write_glyphs
 from datamods.modules.few_shot.episodic import Episodic
 from datamods.modules.few_shot.meta_dataset import image_record
-from datamods.modules.few_shot.sources import ImageFileSource, image_source
+from datamods.modules.few_shot.sources import ImageFileSource, ImageItemSource, image_source
 from datamods.pipeline.converting import Converted
+from datamods.pipeline.indexable import FromIndexable
 from datamods.pipeline.module import Border, Demo, Ops
 from datamods.pipeline.source import Source
 from datamods.pipeline.splits import Split
@@ -41,7 +43,14 @@ class FewShot(Episodic):
     augment: Ops = picture_ops(noise=Noise(p=0, std=0.1, clip=False), mixup=Mixup(p=0), cutmix=Cutmix(p=0))
 
     def source(self, path: str) -> Source:
-        return image_source(path, self.data.hints(path), self.size, "antialias" if self.antialias else "corners")
+        return image_source(path, self.data.hints(path), self.size, self._method)
+
+    def source_of_items(self, name: str, items: FromIndexable) -> Source:
+        return ImageItemSource(name, items, size=self.size, method=self._method)
+
+    @property
+    def _method(self) -> Method:
+        return "antialias" if self.antialias else "corners"
 
     def demo_data(self) -> Demo:
         return "fewshot", write_glyphs
@@ -60,7 +69,7 @@ class FewShot(Episodic):
     def convert(self, folder: Path, shards: int) -> Converted:
         def records(split: Split, label: int) -> Iterator[bytes]:
             if not isinstance(source := split.table.source, ImageFileSource):
-                raise DataError(f"{source.path} holds records already. Give class folders of images.")
+                raise DataError(f"{source.path} holds records already, or items. Give class folders of images.")
             return (image_record(encoded(source.file_of(index)), label) for index in split.index)
 
         return write_classes(self, folder, records), {}

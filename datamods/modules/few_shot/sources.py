@@ -15,6 +15,7 @@ from datamods.formats.images import Method, decode_image, read_image, resize
 from datamods.formats.text import read_json
 from datamods.modules.few_shot import meta_dataset as meta
 from datamods.modules.few_shot.shards import list_arrays
+from datamods.pipeline.indexable import ItemSource, as_picture
 from datamods.pipeline.labels import ClassSet
 from datamods.pipeline.listing.classes import list_class_folders
 from datamods.pipeline.listing.finder import Finder
@@ -80,7 +81,7 @@ class _Records(RecordSource):
 
 
 class ImageRecordSource(_Records):
-    block = 16
+    block, lossy = 16, frozenset({"image"})
 
     def decode_record(self, features: Features) -> Example:
         return {"image": resize(decode_image(meta.record_image(features)), **self.settings)}
@@ -118,7 +119,7 @@ class EmbeddingRecordSource(_Records):
 
 
 class ImageFileSource(ListedSource):
-    block = 16
+    block, lossy, independent = 16, frozenset({"image"}), True
     nested = True  # Whether class names are paths of folders, whose upper levels are superclasses.
 
     @functools.cached_property
@@ -181,6 +182,25 @@ class ArraySource(ListedSource):
         values = self._values(shard)
         with located(f"{shard}, row {row}"), np.errstate(over="ignore"):
             return _finite(values[row].astype(np.float32))
+
+
+class ImageItemSource(ItemSource):
+    lossy = frozenset({"image"})
+
+    def example(self, item: dict[str, Any]) -> Example:
+        return {"image": resize(as_picture("image", item["image"]), self.settings["size"], self.settings["method"])}
+
+
+class EmbeddingItemSource(ItemSource):
+    names, block = ("embedding", "label"), 256
+
+    def example(self, item: dict[str, Any]) -> Example:
+        if (values := np.asarray(item["embedding"])).dtype.kind not in "fiub" or not values.ndim:
+            raise DataError(
+                f"'embedding' should be an array of numbers, and is {values.dtype} {values.shape}. Convert it."
+            )
+        with np.errstate(over="ignore"):
+            return _finite(values.astype(np.float32))
 
 
 def _class_folders(scan: Scan, hints: Hints) -> Listing:

@@ -24,9 +24,17 @@ from datamods.modules.pose.head_boxes import read_head_sizes
 from datamods.modules.pose.listing import annotation_files, list_people
 from datamods.modules.pose.records import encode_pose
 from datamods.modules.pose.skeletons import Skeleton, form_for, load_skeleton
-from datamods.modules.pose.sources import SCORING, AnnotationSource, PoseRecordSource, PoseSource, common_skeleton
+from datamods.modules.pose.sources import (
+    SCORING,
+    AnnotationSource,
+    PoseItemSource,
+    PoseRecordSource,
+    PoseSource,
+    common_skeleton,
+)
 from datamods.pipeline.converting import Converted, write_splits
 from datamods.pipeline.feed import Batch
+from datamods.pipeline.indexable import FromIndexable
 from datamods.pipeline.listing.records import list_records
 from datamods.pipeline.listing.scan import Scan
 from datamods.pipeline.module import Border, DataModule, Demo, Ops
@@ -89,6 +97,10 @@ class Pose(DataModule):
         choice = Choice(self.category, tuple(self._chosen.names) if self._chosen else ())
         listing, parts = list_people(scan, files, self.cache, choice, hints)
         return AnnotationSource(path, listing, parts, choice, size or _DEFAULT_SIZE, self.padding, self.context)
+
+    def source_of_items(self, name: str, items: FromIndexable) -> PoseSource:
+        size = self.size if name in self.data.paths else self.frame
+        return PoseItemSource(name, items, size or _DEFAULT_SIZE, self.padding, self.context)
 
     @functools.cached_property
     def _chosen(self) -> Skeleton | None:

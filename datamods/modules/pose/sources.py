@@ -1,15 +1,17 @@
 """Pose examples: a crop of each person, at the scale of the network's input, with its joints.
 
-Both sources give `image`; `corner`, where in it the frame starts; `keypoints`, `visible` and `box` in its pixels;
+Every source gives `image`; `corner`, where in it the frame starts; `keypoints`, `visible` and `box` in its pixels;
 and the fields in `SCORING`, which relate the frame to the photo.
 """
 
 import collections
+import dataclasses
 import functools
 import logging
 import math
 import os
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -22,7 +24,8 @@ from datamods.modules.pose.coco import Choice
 from datamods.modules.pose.listing import Part
 from datamods.modules.pose.records import decode_pose, recover_joints
 from datamods.modules.pose.skeletons import Skeleton, words
-from datamods.modules.pose.subjects import Person, area_of
+from datamods.modules.pose.subjects import Person, area_of, person_of
+from datamods.pipeline.indexable import FromIndexable, ItemSource, as_picture
 from datamods.pipeline.listing.table import Listing
 from datamods.pipeline.records import RecordSource
 from datamods.pipeline.source import Catalog, Example, ListedSource, locate
@@ -53,13 +56,42 @@ def _example(person: Person, image: np.ndarray, scale: np.ndarray, origin: np.nd
     }
 
 
+def _cropped(photo: Image.Image, person: Person, size: tuple[int, int], padding: float, context: float) -> Example:
+    """Around the frame, it keeps as much of the photo as `context` asks for."""
+    person = person.in_photo(photo.size)
+    if person.photo_size and tuple(person.photo_size) != photo.size[::-1]:
+        raise DataError(
+            f"the file says that {person.image} is {tuple(person.photo_size)} (height, width), but upright "
+            f"it is {photo.size[::-1]}, so the joints would be misplaced. Use the photo that was annotated."
+        )
+    joints = person.points[person.labelled]
+    if not ((joints.min(axis=1) >= 0) & ((joints - photo.size).max(axis=1) <= 1)).any():
+        raise DataError(
+            f"none of its joints lies in {person.image}, which is {photo.width} wide and {photo.height} high. "
+            "Give them in the pixels of this photo."
+        )
+    # Real files have boxes that miss some of their joints, and those would be lost to training and scoring.
+    corners = np.vstack([person.box.reshape(2, 2), joints.clip(0, photo.size)])
+    frame, sides = np.array(size[::-1]), np.ptp(corners, axis=0)
+    scale = 1 / ((sides / frame).max() * padding)
+    origin = corners.min(axis=0) + (sides - frame / scale) / 2
+    margin = np.ceil((context * math.hypot(*frame) - frame) / 2).clip(0)
+    low = np.maximum(np.ceil(-origin * scale - 1e-6), -margin).astype(int)
+    high = np.minimum(np.floor((photo.size - origin) * scale + 1e-6), frame + margin).astype(int)
+    if (np.minimum(high, frame) <= np.maximum(low, 0)).any():
+        raise DataError(f"its box lies outside {person.image}. Correct it.")
+    region = np.clip([origin + low / scale, origin + high / scale], 0, photo.size).ravel()
+    crop = photo.resize((high - low).tolist(), Image.Resampling.BILINEAR, tuple(region.tolist()))
+    return _example(person, np.asarray(crop), np.full(2, scale), origin, -low)
+
+
 class PoseRecordSource(RecordSource):
     """With `dense` it keeps the maps; without, `needs_maps` marks the records that joints cannot stand for.
 
     `signed` marks dense maps with negative values, as the directions of a limb field have.
     """
 
-    ragged = frozenset({"image", "maps"})
+    ragged, lossy = frozenset({"image", "maps"}), frozenset({"image"})
     skeleton: Skeleton | None = None
 
     def __init__(self, path: str, listing: Listing, size: tuple[int, int] | None, dense: bool) -> None:
@@ -101,10 +133,10 @@ class PoseRecordSource(RecordSource):
 
 
 class AnnotationSource(ListedSource):
-    """One example for each person. Around the frame it keeps as much of the photo as `context` asks for."""
+    """One example for each person."""
 
-    ragged = frozenset({"image"})
-    block = 8
+    ragged = lossy = frozenset({"image"})
+    block, independent = 8, True
 
     def __init__(
         self,
@@ -152,6 +184,12 @@ class AnnotationSource(ListedSource):
         """A person is known by the photo alone, so that correcting a joint does not make a trained one look new."""
         return b""
 
+    def identity(self, index: int) -> bytes:
+        part, entry = self.place(index)
+        person = part.people[entry]
+        values = (getattr(person, field.name) for field in dataclasses.fields(Person))
+        return super().identity(index) + repr([np.asarray(value).tolist() for value in values]).encode()
+
     def list_examples(self) -> Catalog:
         """A photo's group is its name as the annotations give it."""
         written = {photo: name for part in self.parts for name, photo in part.photos.items()}
@@ -164,35 +202,33 @@ class AnnotationSource(ListedSource):
     def decode(self, index: int) -> Example:
         part, entry = self.place(index)
         with located(self.where(index)):
-            photo = self._photo(self.file_of(index))
-            person = part.people[entry].in_photo(photo.size)
-            if person.photo_size and tuple(person.photo_size) != photo.size[::-1]:
-                raise DataError(
-                    f"the file says that {person.image} is {tuple(person.photo_size)} (height, width), but upright "
-                    f"it is {photo.size[::-1]}, so the joints would be misplaced. Use the photo that was annotated."
-                )
-            joints = person.points[person.labelled]
-            if not ((joints.min(axis=1) >= 0) & ((joints - photo.size).max(axis=1) <= 1)).any():
-                raise DataError(
-                    f"none of its joints lies in {person.image}, which is {photo.width} wide and {photo.height} high. "
-                    "Give them in the pixels of this photo."
-                )
-            # Real files have boxes that miss some of their joints, and those would be lost to training and scoring.
-            corners = np.vstack([person.box.reshape(2, 2), joints.clip(0, photo.size)])
-            frame, sides = np.array(self.size[::-1]), np.ptp(corners, axis=0)
-            scale = 1 / ((sides / frame).max() * self.padding)
-            origin = corners.min(axis=0) + (sides - frame / scale) / 2
-            margin = np.ceil((self.context * math.hypot(*frame) - frame) / 2).clip(0)
-            low = np.maximum(np.ceil(-origin * scale - 1e-6), -margin).astype(int)
-            high = np.minimum(np.floor((photo.size - origin) * scale + 1e-6), frame + margin).astype(int)
-            if (np.minimum(high, frame) <= np.maximum(low, 0)).any():
-                raise DataError(f"its box lies outside {person.image}. Correct it.")
-        region = np.clip([origin + low / scale, origin + high / scale], 0, photo.size).ravel()
-        crop = photo.resize((high - low).tolist(), Image.Resampling.BILINEAR, tuple(region.tolist()))
-        return _example(person, np.asarray(crop), np.full(2, scale), origin, -low)
+            return _cropped(self._photo(self.file_of(index)), part.people[entry], self.size, self.padding, self.context)
 
 
-PoseSource = AnnotationSource | PoseRecordSource
+class PoseItemSource(ItemSource):
+    """Each item is one person in a photo. The people of one photo stay in one split."""
+
+    ragged = lossy = frozenset({"image"})
+    names, optional, block = ("image", "keypoints"), ("visible", "box"), 8
+    skeleton: Skeleton | None = None
+
+    def __init__(self, name: str, items: FromIndexable, size: tuple[int, int], padding: float, context: float) -> None:
+        super().__init__(name, items, size=size, padding=padding, context=context)
+        self.size, self.padding, self.context = size, padding, context
+        with located(self.where(0)):
+            self.joints = len(np.atleast_1d(self.item(0, ["keypoints"])["keypoints"]))
+
+    def groups_of_items(self) -> Sequence[Any]:
+        return super().groups_of_items() or list(self.rows(np.arange(self.count)))
+
+    def example(self, item: dict[str, Any]) -> Example:
+        person = person_of(item["keypoints"], item.get("visible"), item.get("box"))
+        return _cropped(
+            Image.fromarray(as_picture("image", item["image"])), person, self.size, self.padding, self.context
+        )
+
+
+PoseSource = AnnotationSource | PoseRecordSource | PoseItemSource
 
 
 def common_skeleton(sources: Sequence[PoseSource], chosen: Skeleton | None) -> Skeleton:

@@ -146,3 +146,23 @@ def gather(annotations: Annotations, path: str, entries: Entries) -> Annotations
         if isinstance(one, Person) and np.ptp(one.points[one.labelled], axis=0).any():
             annotations.people[at] = name, DataError(f"{path}, {name}: its joints lie between 0 and 1, {_NOT_PIXELS}")
     return annotations
+
+
+def person_of(keypoints: Any, visible: Any, box: Any) -> Person:
+    """Takes [J, 2] in pixels, which joints are labelled, and [x0, y0, x1, y1]. The last two may be None."""
+
+    def parse() -> Person:
+        shape = np.shape(keypoints)
+        if shape[1:] != (2,) or (visible is not None and np.shape(visible) != shape[:1]):
+            raise DataError(
+                f"'keypoints' should be [J, 2], with any flags as 'visible' [J], and is {shape}. Convert it."
+            )
+        points, labelled = joints_of(keypoints, True if visible is None else np.asarray(visible) > 0, "keypoints")
+        corners = NO_BOX if box is None else numbers_of(box, "box", 4)
+        return Person(image="its image", points=points, labelled=labelled, scored=labelled, box=corners)
+
+    if isinstance(person := _checked(parse), str):
+        raise DataError("none of its joints is labelled. Remove it.")
+    if _in_unit_square(person):
+        raise DataError(f"its joints lie between 0 and 1, {_NOT_PIXELS}")
+    return person

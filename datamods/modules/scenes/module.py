@@ -18,9 +18,10 @@ from datamods.formats import tfrecord
 from datamods.modules.scenes.demo import demo_scenes
 from datamods.modules.scenes.folders import folder_scenes
 from datamods.modules.scenes.records import Layout, encode_scene, layout_of, write_scenes
-from datamods.modules.scenes.sources import SceneSource
+from datamods.modules.scenes.sources import Packing, SceneItemSource, SceneSource
 from datamods.pipeline.converting import Converted, write_shards
 from datamods.pipeline.feed import Batch
+from datamods.pipeline.indexable import FromIndexable
 from datamods.pipeline.module import Border, DataModule, Demo, tf_data
 from datamods.pipeline.sampling import Picks
 from datamods.pipeline.splits import Split
@@ -109,9 +110,15 @@ class Scenes(DataModule):
 
     def source_for(self, split: str, path: str) -> SceneSource:
         layout = layout_of(self.dataset, split) if split in self.extra else self.layout
+        return SceneSource(path, self.data.hints(path), self._packing(path, layout))
+
+    def source_of_items(self, name: str, items: FromIndexable) -> SceneItemSource:
+        return SceneItemSource(name, items, self._packing(name, self.layout))
+
+    def _packing(self, path: str, layout: Layout) -> Packing:
         if self.masks == "argmax":
             log.info("data.masks=argmax: each pixel of %s goes to its strongest mask.", path)
-        return SceneSource(path, self.data.hints(path), layout, self.window, self.size, self.masks == "argmax")
+        return Packing(layout, self.window, self.size, self.masks == "argmax")
 
     def splitter(self) -> ByRange:
         if self.max_objects is not None and "visibility" not in self.layout.floats:
@@ -121,7 +128,7 @@ class Scenes(DataModule):
 
     def read(self, split: Split, picks: Picks) -> Examples:
         source = split.table.source
-        assert isinstance(source, SceneSource)
+        assert isinstance(source, SceneSource | SceneItemSource)
         # It holds no values: its shape tells `_unpacked` how many masks this split's variant has.
         entities = np.empty((len(picks.index), source.layout.entities, 0), bool)
         scenes = super().read(split, picks) | {"entities": entities}

@@ -139,8 +139,8 @@ def decode_scene(features: Features, layout: Layout) -> Scene:
     return scene
 
 
-def encode_scene(scene: Mapping[str, np.ndarray], layout: Layout) -> bytes:
-    """The inverse of `decode_scene`. `mask` may also be bool."""
+def as_stored(scene: Mapping[str, np.ndarray], layout: Layout) -> Scene:
+    """Checks a scene, and gives it the types that `decode_scene` does. `mask` may also be bool."""
     features: dict[str, np.ndarray] = {}
     for name, shape in layout.shapes.items():
         if name not in scene or np.shape(scene[name]) != shape:
@@ -151,6 +151,12 @@ def encode_scene(scene: Mapping[str, np.ndarray], layout: Layout) -> bytes:
         features[name] = value.astype(np.float32 if name in layout.floats else np.uint8)
         if name not in layout.floats and not np.array_equal(features[name], value):
             raise DataError(f"'{name}' should hold whole numbers from 0 to 255. Convert it to uint8.")
+    return features
+
+
+def encode_scene(scene: Mapping[str, np.ndarray], layout: Layout) -> bytes:
+    """The inverse of `decode_scene`."""
+    features = as_stored(scene, layout)
     if layout.entities_last:
         features["mask"] = features["mask"].transpose(1, 2, 0, 3)
     if layout.dataset != "cater":

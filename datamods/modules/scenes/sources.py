@@ -1,11 +1,16 @@
 """Multi-object scenes, with each pixel's masks packed as the bits of one integer."""
 
+import dataclasses
+import functools
+from typing import Any
+
 import numpy as np
 
 from datamods.errors import DataError
 from datamods.formats.example import Features
 from datamods.formats.images import resize
-from datamods.modules.scenes.records import Layout, decode_scene
+from datamods.modules.scenes.records import Layout, Scene, as_stored, decode_scene
+from datamods.pipeline.indexable import FromIndexable, ItemSource
 from datamods.pipeline.listing.hints import Hints
 from datamods.pipeline.listing.records import list_records
 from datamods.pipeline.listing.scan import Scan
@@ -15,24 +20,23 @@ from datamods.pipeline.source import Example
 _WANTED = "records of scenes, which `datamods convert` makes from a folder that holds images/ and masks/"
 
 
-class SceneSource(RecordSource):
-    """Bits, unlike a label map, also hold masks that overlap or leave a pixel bare."""
+@dataclasses.dataclass(frozen=True)
+class Packing:
+    """Makes a scene ready to store. Bits, unlike a label map, also hold masks that overlap or leave a pixel bare."""
 
-    block = 16
+    layout: Layout
+    window: tuple[int, ...] | None
+    size: tuple[int, int] | None
+    argmax: bool
 
-    def __init__(
-        self,
-        path: str,
-        hints: Hints,
-        layout: Layout,
-        window: tuple[int, ...] | None,
-        size: tuple[int, int] | None,
-        argmax: bool,
-    ) -> None:
-        settings = {"dataset": layout.dataset, "variant": layout.variant, "window": window, "size": size}
-        super().__init__(path, list_records(Scan(path, _WANTED), hints), [], argmax=argmax, **settings)
-        self.layout, self.window, self.size, self.argmax = layout, window, size, argmax
-        self._bits: np.ndarray = (1 << np.arange(layout.entities)).astype(np.int8 if layout.entities < 8 else np.int16)
+    @property
+    def settings(self) -> dict[str, Any]:
+        named = {"dataset": self.layout.dataset, "variant": self.layout.variant}
+        return named | {"window": self.window, "size": self.size, "argmax": self.argmax}
+
+    @functools.cached_property
+    def _bits(self) -> np.ndarray:
+        return (1 << np.arange(self.layout.entities)).astype(np.int8 if self.layout.entities < 8 else np.int16)
 
     def _pack(self, mask: np.ndarray) -> np.ndarray:
         if self.argmax:
@@ -46,8 +50,7 @@ class SceneSource(RecordSource):
         # As int8, 255 is -1, which keeps every bit set when it widens.
         return np.bitwise_or.reduce(mask.view(np.int8) & self._bits[:, None, None, None], axis=-4)
 
-    def decode_record(self, features: Features) -> Example:
-        scene = decode_scene(features, self.layout)
+    def __call__(self, scene: Scene) -> Example:
         scene["mask"] = self._pack(scene["mask"])
         if not (self.window or self.size):
             return scene
@@ -60,3 +63,29 @@ class SceneSource(RecordSource):
             known = scene["pixel_coords"].any(axis=1, keepdims=True)
             scene["pixel_coords"] = np.where(known, moved, 0).astype(np.float32)
         return scene
+
+
+class SceneSource(RecordSource):
+    block, lossy = 16, frozenset({"image"})
+
+    def __init__(self, path: str, hints: Hints, packing: Packing) -> None:
+        super().__init__(path, list_records(Scan(path, _WANTED), hints), [], **packing.settings)
+        self.layout, self._packing = packing.layout, packing
+
+    def decode_record(self, features: Features) -> Example:
+        return self._packing(decode_scene(features, self.layout))
+
+
+class SceneItemSource(ItemSource):
+    """Items are scenes as `write_scenes` takes them."""
+
+    lossy = frozenset({"image"})
+
+    def __init__(self, name: str, items: FromIndexable, packing: Packing) -> None:
+        self.layout, self._packing, self.names = packing.layout, packing, tuple(packing.layout.shapes)
+        super().__init__(name, items, **packing.settings)
+
+    def example(self, item: dict[str, Any]) -> Example:
+        if (kind := np.asarray(item["image"]).dtype).kind == "f":
+            raise DataError(f"'image' should be uint8 from 0 to 255, and is {kind}. Convert it.")
+        return self._packing(as_stored(item, self.layout))

@@ -1,20 +1,23 @@
 """Super-resolution: a sharp image and its reduction."""
 
 import functools
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
+import pydantic
 
 from datamods import pictures
 from datamods.augment import Canvas, Field, Flip, FlipVertical, Frame, GeometricOp, Rot90, picture_ops
 from datamods.augment.kernels.bicubic import reduce_bicubic
 from datamods.errors import ConfigError, DataError
 from datamods.modules.sr.demo import write_textures
-from datamods.modules.sr.sources import ImagePairSource, covering_pair, modcrop
+from datamods.modules.sr.sources import ImagePairSource, PairItemSource, covering_pair, modcrop
 from datamods.pipeline.converting import Converted, examples_of
 from datamods.pipeline.feed import Batch
+from datamods.pipeline.indexable import FromIndexable
 from datamods.pipeline.module import Border, DataModule, Demo, Ops
 from datamods.pipeline.sampling import Picks
 from datamods.pipeline.splits import Split
@@ -41,6 +44,10 @@ class SuperResolution(DataModule):
     """true: folders that share file names hold unrelated images, not inputs and targets"""
     antialias: bool = True
     """false gives Fast-SRGAN's aliased reduction, whose scores are not comparable with published ones"""
+    tile_above: Count | None = 4_200_000
+    """the trainer scores an image of more pixels in tiles, which bounds its memory; null never does"""
+    tile_margin: int = pydantic.Field(default=32, ge=16)
+    """input pixels around each tile; scores equal the whole image's if the model sees 12 fewer than this far"""
     low_range: ValueRange = (0.0, 1.0)
     """of low"""
     high_range: ValueRange = (-1.0, 1.0)
@@ -55,7 +62,7 @@ class SuperResolution(DataModule):
             nearest = -(-self.crop // self.scale) * self.scale
             raise ConfigError(f"data.crop={self.crop} should be a multiple of data.scale={self.scale}. Try {nearest}.")
         for low, high in (("low_path", "path"), ("val_low_path", "val_path"), ("test_low_path", "test_path")):
-            if getattr(self, low) not in (None, "bicubic") and not getattr(self, high):
+            if getattr(self, low) not in (None, "bicubic") and not isinstance(getattr(self, high), str):
                 raise ConfigError(f"data.{low} needs data.{high}: the sharp images that it pairs with.")
         if self.low_path not in (None, "bicubic"):
             self._refuse_resampling()
@@ -72,7 +79,7 @@ class SuperResolution(DataModule):
     def paired(self) -> bool:
         """Whether the inputs of `path` are ready-made."""
         source = next(iter(self.splits.values())).table.source
-        if paired := isinstance(source, ImagePairSource) and bool(source.lows):
+        if paired := bool(getattr(source, "lows", None)):
             self._refuse_resampling()
         return paired
 
@@ -92,6 +99,12 @@ class SuperResolution(DataModule):
             )
         return source
 
+    def source_of_items(self, name: str, items: FromIndexable) -> PairItemSource:
+        source = PairItemSource(name, items, self.scale)
+        if name not in self.data.paths and getattr(self.data.table().source, "lows", None) and not source.lows:
+            raise ConfigError(f"The training inputs are ready-made, and {name} has none. Give its items a 'low'.")
+        return source
+
     def demo_data(self) -> Demo:
         return "superresolution", write_textures
 
@@ -106,7 +119,24 @@ class SuperResolution(DataModule):
 
         return enlarged
 
+    @functools.cached_property
+    def _tile(self) -> Callable[[Split, int, list[int]], Examples]:
+        """Keeps the last image, since one that is not cached would be decoded for each of its tiles."""
+        lock, whole = threading.Lock(), functools.lru_cache(1)(lambda split, index: split.table.read(np.array([index])))
+
+        def tile(split: Split, index: int, box: list[int]) -> Examples:
+            with lock:
+                example = dict(whole(split, index))
+            for name in {"high", "low"} & example.keys():
+                top, left, bottom, right = np.array(box) // (self.scale if name == "low" else 1)
+                example[name] = [example[name][0][top:bottom, left:right].copy()]
+            return example
+
+        return tile
+
     def read(self, split: Split, picks: Picks) -> Examples:
+        if "tile" in picks.fields:
+            return self._tile(split, int(picks.index[0]), picks.fields["tile"][0].tolist())
         examples = super().read(split, picks)
         if picks.draws is None:
             examples["high"] = [modcrop(image, self.scale) for image in examples["high"]]

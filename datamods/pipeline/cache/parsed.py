@@ -1,6 +1,5 @@
 """Keeps what was parsed from large or many files, for a source that needs it before it can name its own files."""
 
-import contextlib
 import functools
 import json
 from collections.abc import Callable, Sequence
@@ -8,10 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from datamods.errors import CacheError
 from datamods.pipeline.cache.entry import Entry
 from datamods.pipeline.cache.folder import Cache
-from datamods.pipeline.fingerprint import stamp
 from datamods.pipeline.source import Example, Source
 
 Parsed = tuple[Any, dict[str, np.ndarray]]  # Anything that JSON can hold, and arrays.
@@ -35,8 +32,5 @@ class ParsedSource(Source):
 def parsed_once(cache: Cache, files: Sequence[str], key: Any, parse: Callable[[], Parsed]) -> Parsed:
     """Returns `parse()`, from the cache if it has room and neither `files` nor `key` have changed."""
     source = ParsedSource(files, key, parse)
-    with contextlib.suppress(CacheError):
-        if cache.enabled:
-            stored = Entry(cache, source, stamp(files)).open().read(np.zeros(1, int))
-            return json.loads(stored.pop("json").tobytes()), {name: rows[0] for name, rows in stored.items()}
-    return source.parse()
+    stored = Entry(cache, source).open().read(np.zeros(1, int))
+    return json.loads(stored.pop("json").tobytes()), {name: rows[0] for name, rows in stored.items()}
