@@ -1,7 +1,6 @@
 """Runs the six workloads side by side: `python -m benchmarks.peers [WORKLOAD ...]`."""
 
 import itertools
-import statistics
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +10,7 @@ import tensorflow as tf
 
 from benchmarks import dali, opencv, originals, tuned
 from benchmarks.released import Released
-from benchmarks.timing import drain, figure, race, racing_flags, ratio, seconds_for, table
+from benchmarks.timing import drain, fastest, figure, race, racing_flags, ratio, seconds_for, table
 from benchmarks.workloads import SCRATCH, WORKLOADS
 from datamods.augment.kernels.bicubic import reduce_bicubic
 from datamods.pipeline.threads import cores
@@ -93,9 +92,8 @@ def warm(work, flags):
         1:
     ]
     rates["limit"] = [min(idle, work.batch_size * writing_rate(like, 0.2)) for idle in rates["idle"]]
-    fastest = max((rates[peer] for peer in PEERS if peer in rates), key=statistics.median)
     columns = ("original", *PEERS, _CHEAPER, "released", "datamods", "datamods, NumPy", "limit")
-    others = rates | {"fastest peer": fastest}
+    others = rates | {"fastest peer": fastest(rates, PEERS)}
     ratios = {
         f"/ {name}": ratio(rates["datamods"], others[name])
         for name in ("original", "tf.data", "fastest peer", _CHEAPER, "released", "limit")

@@ -1,13 +1,11 @@
 """Runs four of today's recipes side by side: `python -m benchmarks.recipes [RECIPE ...] [--released CHECKOUT]`."""
 
-import statistics
-
 import numpy as np
 import tensorflow as tf
 
 from benchmarks import dali, libraries, opencv, tuned
 from benchmarks.released import Released
-from benchmarks.timing import figure, race, racing_flags, ratio, table
+from benchmarks.timing import fastest, figure, race, racing_flags, ratio, table
 from benchmarks.workloads import RECIPES
 
 LIBRARIES = ("tf.data", "DALI", "Albumentations", "torchvision")
@@ -49,7 +47,7 @@ def measure(work, flags):
     contenders |= {"released": Released(flags.released, work)} if flags.released else {}
     contenders |= {"datamods": iter(module.train_dataset()), "datamods, NumPy": module.train_batches()}
     rates = race({name: (one, work.batch_size) for name, one in contenders.items()}, flags.repeats, flags.seconds)
-    others = rates | {"fastest library": max(map(rates.get, LIBRARIES), key=statistics.median)}
+    others = rates | {"fastest library": fastest(rates, LIBRARIES)}
     compared = (name for name in ("released", "fastest library", "OpenCV", "OpenCV, box filter") if name in others)
     ratios = {f"/ {name}": ratio(rates["datamods"], others[name]) for name in compared}
     return {"recipe": work.name} | {name: figure(values) for name, values in rates.items()} | ratios

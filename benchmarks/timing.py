@@ -52,6 +52,10 @@ def figure(values):
     return f"{float(f'{middle:.3g}'):,.10g} ±{(max(values) - min(values)) / 2 / middle:.0%}"
 
 
+def fastest(rates, names):
+    return max((rates[name] for name in names if name in rates), key=statistics.median)
+
+
 def ratio(ours, theirs):
     return f"{statistics.median(ours) / statistics.median(theirs):.2f}"
 

@@ -224,7 +224,7 @@ def _edit(table: Table, entry: Entry) -> str:
     files, examples = entry.files.copy(), entry.examples.copy()
     files[_only_for(table, list(table.bad))], examples[list(table.bad)] = UNKNOWN, UNKNOWN
     if not table.cached:
-        same, origins = entry.stamps == _stamps(table), table.catalog["origin"]
+        same, origins = (entry.stamps == _stamps(table)) & source.on_disk, table.catalog["origin"]
         hashes.files[:] = np.where(same & (hashes.files == UNKNOWN), files, hashes.files)
         moved = np.flatnonzero(~same & (files != UNKNOWN))
         moved = moved[np.argsort(source.stamps[moved, 0], kind="stable")]

@@ -62,8 +62,9 @@ def _upright(data: bytes | memoryview | io.BufferedReader) -> Image.Image:
         image = Image.open(data if isinstance(data, io.BufferedReader) else io.BytesIO(data), formats=_FORMATS)
         if image.width * image.height > MAX_PIXELS:
             raise DataError(_TOO_LARGE)
-        if image.format == "PNG" and "transparency" in image.info and (depth := image.tile[0].args) in ("L;2", "L;4"):
-            # Pillow scales such pixels to 8 bits, but not this key.
+        depth = image.tile[0].args if image.format == "PNG" else None
+        if depth in ("L;2", "L;4") and image.info.get("transparency", 16) < 16:
+            # Pillow scales such pixels to 8 bits, but before 13.1 not this key.
             image.info["transparency"] *= 17 if depth == "L;4" else 85
         image.load()
         if image.format == "PPM" and image.mode == "I":  # Pillow widens PNM's 16 bits, whose range is not in doubt.

@@ -73,5 +73,5 @@ def is_video(path: str) -> bool:
 def not_read(path: str, wanted: str, kind: str | None = None) -> DataError:
     """Refuses a file as what it is. `wanted` lists what the datamodule does read."""
     kind = kind or kind_of(path) or "of no format that we know"
-    fix = "Unpack it, and give the folder." if kind == ARCHIVE else "Convert it to one of those."
+    fix = "Give a zip or tar itself as the path, or unpack it." if kind == ARCHIVE else "Convert it to one of those."
     return DataError(f"{path} is {kind}. This datamodule reads {wanted}. {fix}")

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 class Batcher:
     def __init__(self, module: "DataModule", sampler: Shuffled) -> None:
         self._module, self._data, self.sampler = module, module.data, sampler
-        finishes = sum("finish" in vars(base) for base in type(module).__mro__) > 1  # The base's own does nothing.
+        finishes = module.finish.__qualname__ != "DataModule.finish"  # The base's own does nothing.
         self._finish, self.augmenter = module.finish if finishes else None, functools.cache(self._augmenter)
 
     def _augmenter(self, training: bool, augmented: bool, part: str = "both") -> Augmenter:

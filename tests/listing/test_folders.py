@@ -209,7 +209,7 @@ def test_a_format_that_is_not_read_stops_the_run_until_it_is_converted(read, goo
 @pytest.mark.parametrize("name", ["objects_room", "sr", "clips", "pose", "few_shot", "embeddings"])
 @pytest.mark.parametrize(
     ("file", "kind"),
-    [("a.h5", "an HDF5 file"), ("a.pth", "a PyTorch file"), ("a.tar.gz", "an archive"), ("a.parquet", "a Parquet")],
+    [("a.h5", "an HDF5 file"), ("a.pth", "a PyTorch file"), ("a.7z", "an archive"), ("a.parquet", "a Parquet")],
 )
 def test_another_format_is_refused_as_what_it_is(name, file, kind):
     for path in (write(f"d/{file}", "content"), "d"):

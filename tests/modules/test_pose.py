@@ -274,4 +274,4 @@ def test_annotations_are_parsed_once_and_again_when_they_or_their_cache_change(m
     os.truncate(next(Path("cache").glob("parsed-*/*/field-0.bin")), 200)
     assert (joints(), joints(), len(parses)) == (typed(), typed(), 3)
     assert joints(dir="small", budget=10) == joints(dir="unused", enabled=False) == typed()
-    assert not list(Path("small").rglob("*.bin")) and not Path("unused").exists()
+    assert not list(Path("small").rglob("field-*")) and not Path("unused").exists()

@@ -155,11 +155,13 @@ def test_scores_in_tiles_equal_those_of_whole_images(scale, more):
     model, rng = upscaler(whole.spec, width=4), np.random.default_rng(0)
     model.set_weights([rng.normal(0, 0.1, weight.shape) for weight in model.get_weights()])
     expected, ours = (
-        Scorer(tf.distribute.get_strategy(), task, model, Options()).rows("train") for task in (whole, tiled)
+        Scorer(tf.distribute.OneDeviceStrategy("/cpu:0"), task, model, Options()).rows("train")
+        for task in (whole, tiled)
     )
     assert tiled.batcher("train").sampler.count("train") > 20 and ours.keys() == expected.keys()
     for name, values in expected.items():
-        np.testing.assert_allclose(ours[name], values, rtol=1e-5, err_msg=name)
+        # A convolution of another size sums in another order, so the odd pixel of the model's rounds the other way.
+        np.testing.assert_allclose(ours[name], values, rtol=1e-12 if "bicubic" in name else 1e-4, err_msg=name)
 
 
 def test_an_uncached_batch_holds_one_whole_image_at_a_time(monkeypatch):

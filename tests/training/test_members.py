@@ -208,7 +208,7 @@ def test_a_run_that_a_damaged_file_stopped_is_saved_and_carries_on(cli, remedy, 
 def test_a_run_that_was_stopped_while_its_cache_filled_can_be_resumed(cli, monkeypatch):
     write_records("a.tfrecords", (example(**room(seed)) for seed in range(4)))
     with monkeypatch.context() as patch:
-        patch.setattr("datamods.pipeline.cache.store.Writer.append", lambda *_: signal.raise_signal(signal.SIGINT))
+        patch.setattr("datamods.pipeline.cache.fill.Fill._follow", lambda *_: signal.raise_signal(signal.SIGINT))
         cli("train", "data.path=a.tfrecords", "data.batch_size=2", "model.width=2", *QUICK, code=130)
     assert "no checkpoint yet" in cli("eval", "run", code=1).err
     cli("train", "resume=run")

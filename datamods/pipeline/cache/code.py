@@ -7,16 +7,17 @@ the user's own. So comments, and the rest of the same file, can change at no cos
 import ast
 import contextlib
 import dis
+import functools
+import glob
 import inspect
+import os
 import sys
-import sysconfig
 import types
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from datamods.pipeline.fingerprint import digest
 
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _ASSIGNMENTS = ("STORE_GLOBAL", "STORE_ATTR", "STORE_DEREF")
 _WRAPPED = ("__wrapped__", "__func__", "fget", "func", "args", "keywords")
 
@@ -39,6 +40,14 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from _codes(inner)
 
 
+@functools.cache
+def _is_installed(package: str) -> bool:
+    """Returns whether a package lies among installed ones. That may be anywhere: in another environment, say."""
+    module = sys.modules.get(package)
+    place = next(iter(getattr(module, "__path__", ())), None) or getattr(module, "__file__", None)
+    return bool(place and next(glob.iglob("*.dist-info", root_dir=os.path.dirname(place)), None))
+
+
 class _Walk:
     def __init__(self, package: str) -> None:
         self.package, self.seen = package, dict[int, Any]()
@@ -47,8 +56,8 @@ class _Walk:
         self.assigned: set[str] = set()  # Names that the code sets, such as a counter's, whose values mean nothing.
 
     def is_own(self, module: str | None) -> bool:
-        package, file = (module or "").partition(".")[0], getattr(sys.modules.get(module or ""), "__file__", None) or ""
-        library = package in sys.stdlib_module_names or (file.startswith(_LIBRARIES) and package != self.package)
+        package = (module or "").partition(".")[0]
+        library = package in sys.stdlib_module_names or (package != self.package and _is_installed(package))
         return package != "datamods" and not library
 
     def named(self, name: str, value: Any, module: str) -> None:
