@@ -1,15 +1,16 @@
 """The product's one image decoder, and the resizing that happens before the cache."""
 
-import functools
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, Literal
+from contextlib import contextmanager, suppress
+from typing import Any, BinaryIO, Literal
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+import simplejpeg
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from datamods.errors import DataError, located
+from datamods.formats.bilinear import bilinear
 from datamods.formats.files import find_files, unreadable
 from datamods.formats.kinds import is_image
 
@@ -57,11 +58,25 @@ def orientation(image: Image.Image) -> Any:
         return None
 
 
-def _upright(data: bytes | memoryview | io.BufferedReader) -> Image.Image:
+@contextmanager
+def _file(path: str) -> Iterator[BinaryIO]:
+    try:
+        with open(path, "rb") as file, located(path):
+            yield file
+    except OSError as error:
+        raise unreadable(path, error) from None
+
+
+def _header(file: BinaryIO) -> ImageFile.ImageFile:
     with _decoding():
-        image = Image.open(data if isinstance(data, io.BufferedReader) else io.BytesIO(data), formats=_FORMATS)
-        if image.width * image.height > MAX_PIXELS:
-            raise DataError(_TOO_LARGE)
+        image = Image.open(file, formats=_FORMATS)
+    if image.width * image.height > MAX_PIXELS:
+        raise DataError(_TOO_LARGE)
+    return image
+
+
+def _upright(image: ImageFile.ImageFile) -> Image.Image:
+    with _decoding():
         depth = image.tile[0].args if image.format == "PNG" else None
         if depth in ("L;2", "L;4") and image.info.get("transparency", 16) < 16:
             # Pillow scales such pixels to 8 bits, but before 13.1 not this key.
@@ -96,11 +111,8 @@ def is_animated(path: str) -> bool:
 
 def open_image(path: str) -> Image.Image:
     """Decodes a file by its content and applies its EXIF orientation, keeping its mode: for masks, say."""
-    try:
-        with open(path, "rb") as file, located(path):
-            return _upright(file)
-    except OSError as error:
-        raise unreadable(path, error) from None
+    with _file(path) as file:
+        return _upright(_header(file))
 
 
 def over_grey(image: Image.Image) -> Image.Image:
@@ -135,27 +147,25 @@ def pixels_of(image: Image.Image, keep_grey: bool) -> np.ndarray:
     return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
 
 
+def _pixels(file: BinaryIO, keep_grey: bool) -> np.ndarray:
+    """An ordinary JPEG gives Pillow's very pixels a fifth sooner through simplejpeg, which frees Python's lock."""
+    image = _header(file)
+    if image.format == "JPEG" and image.mode in ("RGB", "L") and orientation(image) not in _TURNS:
+        file.seek(0)
+        with suppress(ValueError):  # It refuses every oddity, and Pillow knows which of them are damage.
+            return simplejpeg.decode_jpeg(file.read(), "GRAY" if keep_grey and image.mode == "L" else "RGB")
+    return pixels_of(_upright(image), keep_grey)
+
+
 def decode_image(data: bytes | memoryview) -> np.ndarray:
     """Returns upright uint8 RGB, [H, W, 3]. Transparent pixels are laid over mid-grey."""
-    return pixels_of(_upright(data), keep_grey=False)
+    return _pixels(io.BytesIO(data), keep_grey=False)
 
 
 def read_image(path: str, keep_grey: bool = False) -> np.ndarray:
     """As `decode_image`, from a file. With `keep_grey`, an image stored as grey comes as [H, W, 1]."""
-    image = open_image(path)
-    with located(path):
-        return pixels_of(image, keep_grey)
-
-
-@functools.lru_cache(1024)
-def _taps(old: int, new: int, method: Method) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    places = np.arange(new)
-    if method == "corners":
-        at = places * (old - 1) / max(new - 1, 1)
-    else:
-        at = places * old / new if method == "legacy" else np.clip((places + 0.5) * old / new - 0.5, 0, old - 1)
-    low = at.astype(np.intp)
-    return low, np.minimum(low + 1, old - 1), (at - low).astype(np.float32)
+    with _file(path) as file:
+        return _pixels(file, keep_grey)
 
 
 def resize(image: np.ndarray, size: tuple[int, int], method: Method = "antialias") -> np.ndarray:
@@ -177,13 +187,7 @@ def resize(image: np.ndarray, size: tuple[int, int], method: Method = "antialias
         kernel = Image.Resampling.BICUBIC if method == "bicubic" else Image.Resampling.BILINEAR
         planes = [image] if channels == 3 and image.dtype == np.uint8 else list(np.moveaxis(image, -1, 0))
         return np.dstack([np.asarray(Image.fromarray(plane).resize(size[::-1], kernel)) for plane in planes])
-    top, bottom, down = _taps(height, size[0], method)
-    left, right, across = _taps(width, size[1], method)
-    taps = image.take(np.append(top, bottom), 0).take(np.append(left, right), 1)
-    upper, lower = taps.astype(np.float32).reshape(2, size[0], 2, -1)
-    rows = upper + (lower - upper) * down[:, None, None]
-    result = (rows[:, 0] + (rows[:, 1] - rows[:, 0]) * across.repeat(channels)).reshape(*size, channels)
-    return np.rint(result).astype(np.uint8) if image.dtype == np.uint8 else result
+    return bilinear(image, size, method)
 
 
 def swap_red_and_blue(pixels: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+import simplejpeg
 
 from datamods.errors import DataError
 from datamods.formats.lazy import LazyClip
@@ -24,11 +25,10 @@ def encode(picture: np.ndarray, quality: int) -> np.ndarray:
 
 
 def decode(data: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    mode = cv2.IMREAD_COLOR_RGB if shape[-1] == 3 else cv2.IMREAD_GRAYSCALE
-    pixels = cv2.imdecode(data, mode | cv2.IMREAD_IGNORE_ORIENTATION) if len(data) else None
-    if pixels is None or pixels.shape[:2] != shape[:2]:
-        raise DataError("A cached JPEG is damaged. Run `datamods cache --all`.")
-    return pixels.reshape(shape)
+    try:
+        return simplejpeg.decode_jpeg(data, "RGB" if shape[-1] == 3 else "GRAY").reshape(shape)
+    except ValueError:
+        raise DataError("A cached JPEG is damaged. Run `datamods cache --all`.") from None
 
 
 def packed(frames: Iterable[np.ndarray], quality: int) -> Iterator[np.ndarray]:

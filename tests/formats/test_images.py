@@ -142,3 +142,13 @@ def test_orientation_is_applied_once_as_pillow_applies_it(name, tag):
     exif[0x112] = tag
     save(name, pixels(0, 5, 7), exif=exif, lossless=True)
     np.testing.assert_array_equal(read_image(name), ImageOps.exif_transpose(Image.open(name)))
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+@pytest.mark.parametrize(("mode", "sampling"), [("RGB", 0), ("RGB", 1), ("RGB", 2), ("L", 0)])
+def test_jpegs_give_pillows_very_pixels_with_or_without_stray_bytes(mode, sampling, progressive):
+    Image.fromarray(pixels(0, 37, 51)).convert(mode).save("a.jpg", subsampling=sampling, progressive=progressive)
+    data, expected = Path("a.jpg").read_bytes(), np.asarray(Image.open("a.jpg").convert("RGB"))
+    for variant in (data, data.replace(b"\xff\xda", b"stray\xff\xda", 1)):
+        np.testing.assert_array_equal(decode_image(variant), expected)
+    np.testing.assert_array_equal(read_image("a.jpg", keep_grey=True), expected[..., : len(mode)])

@@ -5,9 +5,9 @@ import functools
 import numpy as np
 from numba import float32, uint64
 
-from datamods.augment.kernels.jit import MISFIT, helper, kernel
 from datamods.augment.kernels.paint import read_only
 from datamods.buffers import aligned_empty
+from datamods.jit import MISFIT, helper, kernel
 
 Array = np.ndarray
 

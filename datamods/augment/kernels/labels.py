@@ -5,9 +5,9 @@ import math
 import numpy as np
 from numba import float32, uint64
 
-from datamods.augment.kernels.jit import MISFIT, helper, kernel
 from datamods.augment.kernels.memory import LINE, finish_streaming, staged_at, stream
 from datamods.buffers import aligned_empty
+from datamods.jit import MISFIT, helper, kernel
 
 Array = np.ndarray
 

@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from datamods.augment.kernels.jit import helper, intrinsic
+from datamods.jit import helper, intrinsic
 
 LINE = 64  # Bytes in a cache line.
 

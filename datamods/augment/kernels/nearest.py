@@ -3,9 +3,9 @@
 import numpy as np
 from numba import float32, int32, int64, uint64
 
-from datamods.augment.kernels.jit import MISFIT, helper, kernel
 from datamods.augment.kernels.memory import copy, fetch_ahead
 from datamods.augment.kernels.paint import Windows
+from datamods.jit import MISFIT, helper, kernel
 
 Array = np.ndarray
 

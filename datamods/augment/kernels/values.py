@@ -6,8 +6,8 @@ from statistics import NormalDist
 import numpy as np
 from numba import float32, int32, uint32, uint64
 
-from datamods.augment.kernels.jit import MISFIT, kernel
 from datamods.buffers import aligned_empty
+from datamods.jit import MISFIT, kernel
 
 Array = np.ndarray
 

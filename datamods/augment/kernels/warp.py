@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numba import float32, int32, uint64
 
-from datamods.augment.kernels.jit import MISFIT, helper, kernel
 from datamods.augment.kernels.memory import copy, fetch_ahead, finish_streaming
 from datamods.augment.kernels.paint import ROWS_AHEAD, Target, Windows, colouring, fits, mix_colours, placing, write_row
 from datamods.buffers import aligned_empty
+from datamods.jit import MISFIT, helper, kernel
 
 Array = np.ndarray
 

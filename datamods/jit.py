@@ -12,16 +12,23 @@ MISFIT = "A kernel was given sizes that do not fit its arrays."
 
 # Without its runtime, Numba cannot allocate, and counts no references, which took a quarter of a small picture's time.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True, "_nrt": False}
-_SOURCES = zlib.crc32(b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))))
+_SOURCES = zlib.crc32(
+    b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("augment/kernels/*.py")))
+)
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compiles on first use, for each type of element. Numba caches beside the source, or else under `~/.cache`."""
     function.__qualname__ += f"_{_SOURCES:08x}"  # The cache would miss a change to a helper in another file.
     try:
-        return numba.njit(function, nogil=True, cache=True, **_OPTIONS)
+        return numba.njit(function, nogil=True, cache=True, **_OPTIONS | options)
     except RuntimeError:  # Neither place can be written.
-        return numba.njit(function, nogil=True, **_OPTIONS)
+        return numba.njit(function, nogil=True, **_OPTIONS | options)
+
+
+def exact_kernel(function: Callable[..., Any]) -> Any:
+    """As `kernel`, without fused multiplication and addition, so that every processor gives the same bits."""
+    return kernel(function, fastmath=False)
 
 
 def helper(function: Callable[..., Any]) -> Any:
