@@ -1,6 +1,9 @@
 """NumPy's `.npy` and `.npz` files. Nothing is ever unpickled."""
 
 import contextlib
+import errno
+import re
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -8,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from datamods.errors import DataError
+from datamods.errors import CacheError, DataError
 from datamods.formats.files import unreadable
 
 MAX_NPZ_BYTES = 2**33
+_MOST_IN_MEMORY = 2**23
 
 
 @contextlib.contextmanager
@@ -21,11 +25,22 @@ def _loading(path: str) -> Iterator[None]:
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise unreadable(path, error) from None
     except (OSError, ValueError, EOFError, SyntaxError, zipfile.BadZipFile, zlib.error) as error:
+        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+            raise CacheError(f"Unpacking {path} filled {tempfile.gettempdir()}. Set TMPDIR to a larger disk.") from None
         cause = "it is not NumPy's format, or holds Python objects, which we never unpickle"
         raise DataError(
-            f"{path}: cannot be loaded ({cause if 'pickle' in str(error) else error}). "
+            f"{path}: cannot be loaded ({cause if re.search('pickle|Python objects', str(error)) else error}). "
             "Save plain number or string arrays with np.save or np.savez."
         ) from None
+
+
+def _member(archive: Any, name: str) -> Any:
+    """A large array is unpacked to a nameless file and mapped, so that it takes no memory."""
+    member = next((one for one in archive.zip.infolist() if one.filename == f"{name}.npy"), None)
+    if not member or member.file_size <= _MOST_IN_MEMORY:
+        return archive[name]
+    with tempfile.TemporaryDirectory() as folder:
+        return np.asarray(np.load(archive.zip.extract(member, folder), mmap_mode="r", allow_pickle=False))
 
 
 def read_array(path: str, keys: Sequence[str] = ()) -> Any:
@@ -40,7 +55,7 @@ def read_array(path: str, keys: Sequence[str] = ()) -> Any:
             names = {name.lower(): name for name in loaded.files}
             for key in keys:
                 if key in names:
-                    return loaded[names[key]]
+                    return _member(loaded, names[key])
             raise DataError(
                 f"{path} holds {', '.join(loaded.files)}, but none of: {', '.join(keys)}. Rename the array."
             )

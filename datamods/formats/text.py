@@ -42,9 +42,15 @@ def read_start(path: str) -> str:
     return data.decode(json.detect_encoding(data), "replace")
 
 
-def read_json(path: str) -> Any:
+def read_json(path: str, without: str | None = None) -> Any:
+    """`without` is a key that is dropped from every object as it is parsed, to save its memory."""
+
+    def lightened(entry: dict[str, Any]) -> dict[str, Any]:
+        entry.pop(without or "", None)
+        return entry
+
     try:
-        return json.loads(read_text(path))
+        return json.loads(read_text(path), object_hook=lightened if without else None)
     except json.JSONDecodeError as error:
         raise DataError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}). Export it again.") from None
     except (RecursionError, ValueError) as error:

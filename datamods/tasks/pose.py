@@ -113,7 +113,7 @@ class PoseEstimation(Task):
         first, last = (source.place(int(index))[0] for index in part.index[[0, -1]])
         if first is not last or not first.people.coco:
             return {}
-        raw, results = read_json(first.path), coco_results(rows)
+        raw, results = read_json(first.path, "segmentation"), coco_results(rows)
         with atomic_write(folder / f"keypoints_{split}_results.json") as partial:
             partial.write_text(json.dumps(with_own_ids(raw, results)))
         if not sigmas or not importlib.util.find_spec("pycocotools"):

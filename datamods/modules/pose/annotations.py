@@ -129,7 +129,7 @@ def read_annotations(path: str, choice: Choice = Choice()) -> Annotations:  # no
     try:
         is_json = kinds.kind_of(path) == kinds.JSON
         annotations, entries = (
-            _from_json(path, read_json(path), choice) if is_json else _from_text(path, read_lines(path))
+            _from_json(path, read_json(path, "segmentation"), choice) if is_json else _from_text(path, read_lines(path))
         )
         return gather(annotations, path, entries)
     except KeyError as error:
