@@ -4,7 +4,6 @@ Every measurement has a process of its own. The large files are removed afterwar
 """
 
 import json
-import multiprocessing
 import os
 import resource
 import shutil
@@ -12,23 +11,17 @@ import sys
 import tempfile
 import threading
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import psutil
 
 import datamods
-from benchmarks.timing import table
+from benchmarks.timing import apart, table
 from benchmarks.workloads import SCRATCH, WORKLOADS, encoded, photo
 from datamods.commands.bench import batches_a_second
 from datamods.modules.few_shot.meta_dataset import image_record, write_dataset
 from datamods.pipeline.cache.folder import folder_size
-
-
-def apart(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def own_memory():

@@ -1,11 +1,17 @@
 """Interleaved, repeated timing, and tables of the results."""
 
 import argparse
+import multiprocessing
+import os
 import statistics
+import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from datamods.commands.bench import batches_a_second
+
+SCRATCH = Path(os.environ.get("DATAMODS_BENCH", Path(tempfile.gettempdir(), "datamods-bench")))
 
 
 def racing_flags(description, repeats=5, seconds=1.0):
@@ -33,6 +39,12 @@ def _settle():
         time.sleep(0.1)
         if time.process_time() - before < 0.02:
             return
+
+
+def apart(function, *arguments):
+    """Calls a function in a new process."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def seconds_for(function):

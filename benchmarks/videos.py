@@ -18,7 +18,7 @@ from av.video.reformatter import VideoReformatter
 
 import datamods
 from benchmarks.opencv import shared_batches
-from benchmarks.timing import fastest, figure, race, racing_flags, ratio, table
+from benchmarks.timing import apart, fastest, figure, race, racing_flags, ratio, table
 from benchmarks.workloads import SCRATCH
 from datamods.formats import kinds
 from datamods.formats.files import atomic_write
@@ -143,7 +143,9 @@ def main():
     for kind in flags.kinds:
         folder, size = encoded(flags.footage, kind), covering(KINDS[kind][0], (SHORT_SIDE, SHORT_SIDE))
         with tempfile.TemporaryDirectory(dir=SCRATCH) as caches:
-            rows += [{"files": kind, "stride": n, **measure(folder, size, n, Path(caches), flags)} for n in (1, 4)]
+            rows += [
+                {"files": kind, "stride": n, **apart(measure, folder, size, n, Path(caches), flags)} for n in (1, 4)
+            ]
     table("Clips a second", rows)
 
 

@@ -5,8 +5,6 @@ import functools
 import io
 import itertools
 import json
-import os
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,6 +13,7 @@ import tensorflow as tf
 from PIL import Image, ImageDraw
 
 import datamods
+from benchmarks.timing import SCRATCH
 from datamods.formats.example import serialize
 from datamods.formats.files import atomic_write
 from datamods.formats.tfrecord import write_records
@@ -26,7 +25,6 @@ from datamods.modules.scenes.demo import demo_scenes
 from datamods.modules.scenes.records import encode_scene, layout_of
 from datamods.pictures import backdrop
 
-SCRATCH = Path(os.environ.get("DATAMODS_BENCH", Path(tempfile.gettempdir(), "datamods-bench")))
 MEAN = SCRATCH / "crop_mean.npy"
 CLASSES = 50
 
