@@ -86,7 +86,7 @@ def videos(frames, height, width, count=2, aspect=1, more=""):
         write_h264(folder / "part.mp4", [picture] * min(frames, 250), (height, width), {"preset": "ultrafast"})
         with av.open(folder / "part.mp4") as part, av.open(folder / "a.mp4", "w") as whole:
             stream = whole.add_stream_from_template(part.streams.video[0])
-            stream.sample_aspect_ratio, packets = aspect, [packet for packet in part.demux() if packet.size]
+            stream.cctx.sample_aspect_ratio, packets = aspect, [packet for packet in part.demux() if packet.size]
             for number, packet in zip(range(frames), itertools.cycle(packets)):
                 copy = av.Packet(bytes(packet))
                 copy.stream, copy.time_base, copy.is_keyframe = stream, packet.time_base, packet.is_keyframe
@@ -101,7 +101,7 @@ def videos(frames, height, width, count=2, aspect=1, more=""):
 def records(size):
     def write(folder):
         scene = {"image": encoded(photo(RNG, 80, 60), "JPEG"), "padding": bytes(size - 10_000)}
-        write_records(folder / "a.tfrecords", (serialize(scene | {"label": label % 2}) for label in range(4)))
+        write_records(folder / "a.tfrecords", (serialize(scene | {"label": label % 2}) for label in range(8)))
         return "few_shot data.path=a.tfrecords data.episode=null"
 
     return write

@@ -1,8 +1,9 @@
 """The product's one image decoder, and the resizing that happens before the cache."""
 
 import io
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, BinaryIO, Literal
 
 import numpy as np
@@ -19,6 +20,7 @@ IMAGE_FORMATS = "JPEG, PNG, WebP, AVIF, GIF, BMP, TIFF or PNM"
 
 Method = Literal["antialias", "bicubic", "corners", "centres", "legacy", "nearest"]
 
+_HUGE, _ONE_AT_A_TIME = 64_000_000, threading.Lock()  # Decoding a picture of more pixels takes up to a gigabyte.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "PPM")
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -150,11 +152,12 @@ def pixels_of(image: Image.Image, keep_grey: bool) -> np.ndarray:
 def _pixels(file: BinaryIO, keep_grey: bool) -> np.ndarray:
     """An ordinary JPEG gives Pillow's very pixels a fifth sooner through simplejpeg, which frees Python's lock."""
     image = _header(file)
-    if image.format == "JPEG" and image.mode in ("RGB", "L") and orientation(image) not in _TURNS:
-        file.seek(0)
-        with suppress(ValueError):  # It refuses every oddity, and Pillow knows which of them are damage.
-            return simplejpeg.decode_jpeg(file.read(), "GRAY" if keep_grey and image.mode == "L" else "RGB")
-    return pixels_of(_upright(image), keep_grey)
+    with _ONE_AT_A_TIME if image.width * image.height > _HUGE else nullcontext():
+        if image.format == "JPEG" and image.mode in ("RGB", "L") and orientation(image) not in _TURNS:
+            file.seek(0)
+            with suppress(ValueError):  # It refuses every oddity, and Pillow knows which of them are damage.
+                return simplejpeg.decode_jpeg(file.read(), "GRAY" if keep_grey and image.mode == "L" else "RGB")
+        return pixels_of(_upright(image), keep_grey)
 
 
 def decode_image(data: bytes | memoryview) -> np.ndarray:

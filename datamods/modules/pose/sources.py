@@ -10,9 +10,11 @@ import functools
 import logging
 import math
 import os
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import cachetools
 import numpy as np
 from PIL import Image
 
@@ -54,6 +56,12 @@ def _example(person: Person, image: np.ndarray, scale: np.ndarray, origin: np.nd
         "head_size": np.array(person.head, np.float32),
         "coco_ids": np.array(person.ids),
     }
+
+
+def photo_reader() -> Callable[[str], Image.Image]:
+    """Keeps the last few photos, since the people of one usually follow each other."""
+    recent = cachetools.LRUCache[str, Image.Image](2**26, lambda photo: max(photo.width * photo.height, 2**22))
+    return cachetools.cached(recent, lock=threading.Lock())(lambda file: Image.fromarray(read_image(file)))
 
 
 def _cropped(photo: Image.Image, person: Person, size: tuple[int, int], padding: float, context: float) -> Example:
@@ -160,7 +168,7 @@ class AnnotationSource(ListedSource):
             names = [one.skeleton and list(map(words, one.skeleton.names)) for one in (part.people, parts[0].people)]
             if part.people.joints != self.joints or names[0] != names[1]:
                 raise DataError(f"{part.path} has other joints than {parts[0].path}. Use the same, in one order.")
-        self._photo = functools.lru_cache(4)(lambda file: Image.fromarray(read_image(file)))
+        self._photo = photo_reader()
 
     def place(self, index: int) -> tuple[Part, int]:
         """Returns an example's annotation file, and its entry there."""
