@@ -98,10 +98,12 @@ def videos(frames, height, width, count=2, aspect=1, more=""):
     return write
 
 
-def records(size):
+def records(size, compression=""):
     def write(folder):
         scene = {"image": encoded(photo(RNG, 80, 60), "JPEG"), "padding": bytes(size - 10_000)}
-        write_records(folder / "a.tfrecords", (serialize(scene | {"label": label % 2}) for label in range(8)))
+        write_records(
+            folder / "a.tfrecords", (serialize(scene | {"label": label % 2}) for label in range(8)), compression
+        )
         return "few_shot data.path=a.tfrecords data.episode=null"
 
     return write
@@ -149,6 +151,7 @@ CASES = {
     "JPEGs of 151 MP": pictures("few_shot", ".jpg", 10_100, 15_000, more=PLAIN),
     "800 photos of DIV2K's size, no cache": pictures("sr", ".jpg", 1356, 2040, 800, UNCACHED),
     "Records of 512 MiB": records(2**29),
+    "Records of 512 MiB, gzip": records(2**29, "GZIP"),
     "Records of 513 MiB": records(2**29 + 2**20),
     "Videos of 8192x8192": videos(4, 8192, 8192),
     "Videos of 8192x8208": videos(1, 8192, 8208),

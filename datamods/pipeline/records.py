@@ -17,6 +17,8 @@ from datamods.pipeline.hashes import hash_of
 from datamods.pipeline.listing.table import Listing
 from datamods.pipeline.source import Catalog, Example, Outcome, Source, attempt
 
+MOST_A_READ = 2**26  # Bytes of records that are held together, beside the one that passes this.
+
 _Item = tuple[int, int, bytes | DataError]  # File, record, and the record's body or why it cannot be had.
 
 
@@ -98,8 +100,9 @@ class RecordSource(Source):
 
     def runs(self, index: np.ndarray) -> list[np.ndarray]:
         """Divides examples into runs of neighbours in one file, which one read can fetch."""
-        origins = self.catalog["origin"][index]
-        return np.split(index, np.flatnonzero((np.diff(index) != 1) | (np.diff(origins) != 0)) + 1)
+        origins, regions = self.catalog["origin"][index], self.catalog["start"][index] // MOST_A_READ
+        breaks = (np.diff(index) != 1) | (np.diff(origins) != 0) | (np.diff(regions) != 0)
+        return np.split(index, np.flatnonzero(breaks) + 1)
 
     def rows(self, index: np.ndarray) -> Iterator[memoryview]:
         for run in self.runs(index):
@@ -139,6 +142,15 @@ class RecordSource(Source):
                 record += 1
         except DataError as error:
             yield (origin, record, error), self.share_after(origin)
+
+    def next_block(self, items: Iterator[tuple[_Item, float]]) -> tuple[list[tuple[_Item, float]], bool]:
+        """Takes the next few of `items`, and says whether their size cut them short."""
+        block, size = [], 0
+        for item in itertools.islice(items, self.block):
+            block.append(item)
+            if (size := size + (0 if isinstance(body := item[0][2], DataError) else len(body))) > MOST_A_READ:
+                break
+        return block, size > MOST_A_READ
 
     def _decode_item(self, origin: int, record: int, body: bytes | DataError) -> Example:
         """A stream has no catalog until it has been read, so its examples carry their hashes and labels."""

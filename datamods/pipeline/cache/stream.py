@@ -71,11 +71,14 @@ class StreamEntry(Entry):
         source, position, limit = self.source, 0, self.limit or sys.maxsize
         for origin, (count, ended) in enumerate(self._known):
             items = itertools.islice(() if ended else source.items(origin), count, max(limit - position, 0))
-            while block := list(itertools.islice(items, source.block)):
+            for block, large in iter(functools.partial(source.next_block, items), ([], False)):
                 keys, first = self._keys_of(origin, range(count, count + len(block))), position + count
                 count, new = count + len(block), np.flatnonzero(~self._are_known(keys))
                 decode = functools.partial(source.decode_items, [block[at][0] for at in new])
                 share = max(block[-1][1], (position + count) / limit)
+                if large:  # Decoded here, they do not wait in memory for a thread.
+                    decode = functools.partial(list, decode())
+                    block.clear()
                 yield Block((first + new).tolist(), keys[new].tolist(), decode, share)
             if (position := position + count) >= limit:
                 return
