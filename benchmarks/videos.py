@@ -26,7 +26,7 @@ from datamods.formats.images import covering
 from datamods.formats.video import Scaling, Video
 from datamods.pipeline.cache.folder import folder_size
 
-FRAMES, CROP, SHORT_SIDE, BATCH = 16, 224, 256, 8
+FRAMES, CROP, SHORT_SIDE, BATCH = 16, 224, 256, 2
 LENGTH, COPIES = 300, 6
 KINDS = {"340x256": ((256, 340), {"crf": "23"}), "720p": ((720, 1280), {"b": "2500k"})}
 
@@ -125,18 +125,16 @@ def measure(folder, size, stride, caches, flags):
     common = {"size": CROP, "short_side": SHORT_SIDE, "val_fraction": 0, "mean": None, "augment": {}}
     clips = functools.partial(datamods.Clips, path=str(folder), batch_size=BATCH, stride=stride, **common)
     contenders["no cache"] = iter(clips(cache={"enabled": False}).train_dataset())
-    contenders |= {
-        store: iter(clips(store=store, cache={"dir": caches / store}).train_dataset()) for store in ("jpeg", "raw")
-    }
+    contenders["jpeg"] = iter(clips(store="jpeg", cache={"dir": caches}).train_dataset())
     rates = race({name: (batches, BATCH) for name, batches in contenders.items()}, flags.repeats, flags.seconds)
     ratios = {f"{name} / fastest": ratio(rates[name], fastest(rates, PEERS)) for name in ("no cache", "jpeg")}
     ratios[f"no cache / {SKIPPING}"] = ratio(rates["no cache"], rates[SKIPPING])
-    share = f"{folder_size(caches / 'raw') / folder_size(caches / 'jpeg'):.1f}"
+    share = f"{len(files) * LENGTH * size[0] * size[1] * 3 / folder_size(caches):.1f}"
     return {name: figure(values) for name, values in rates.items()} | ratios | {"raw size / jpeg": share}
 
 
 def main():
-    parser = racing_flags(__doc__, repeats=3, seconds=6)
+    parser = racing_flags(__doc__, repeats=3, seconds=4)
     parser.add_argument("footage", type=Path)
     parser.add_argument("--kinds", nargs="*", default=list(KINDS))
     flags, rows = parser.parse_args(), []
