@@ -33,6 +33,14 @@ def _memory() -> int:
 
 MEMORY = _memory()
 
+
+def spare_memory() -> int:
+    """Returns how much of that can hold files' pages now, which other programs' memory cannot."""
+    with contextlib.suppress(OSError, IndexError, ValueError):
+        return min(MEMORY, 1024 * int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]))
+    return MEMORY
+
+
 _ALIGNMENT = 64  # TensorFlow copies a buffer that does not start on such a boundary.
 _MOST_SPARE = 2**28  # Bytes of one size class, unless that is fewer than two buffers.
 

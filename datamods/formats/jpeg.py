@@ -24,9 +24,9 @@ def encode(picture: np.ndarray, quality: int) -> np.ndarray:
     return cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].ravel()
 
 
-def decode(data: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def decode(data: np.ndarray, shape: tuple[int, ...], out: np.ndarray | None = None) -> np.ndarray:
     try:
-        return simplejpeg.decode_jpeg(data, "RGB" if shape[-1] == 3 else "GRAY").reshape(shape)
+        return simplejpeg.decode_jpeg(data, "RGB" if shape[-1] == 3 else "GRAY", buffer=out).reshape(shape)
     except ValueError:
         raise DataError("A cached JPEG is damaged. Run `datamods cache --all`.") from None
 
@@ -47,11 +47,18 @@ class Packed(LazyClip):
         self.shape, self._data, self._request = tuple(data[-32:].view(np.int64).tolist()), data, request
         self._bounds = data[-40 - 8 * len(self) : -32].view(np.int64)
 
-    def frames(self, numbers: list[int]) -> Iterator[np.ndarray]:
+    def _files(self, numbers: list[int]) -> list[np.ndarray]:
         starts, stops = self._bounds[numbers], self._bounds[1:][numbers]
         if self._request:
             self._request(starts, stops - starts)
-        return (decode(self._data[start:stop], self.shape[1:]) for start, stop in zip(starts.tolist(), stops.tolist()))
+        return [self._data[start:stop] for start, stop in zip(starts.tolist(), stops.tolist())]
+
+    def frames(self, numbers: list[int]) -> Iterator[np.ndarray]:
+        return (decode(file, self.shape[1:]) for file in self._files(numbers))
+
+    def _decode_into(self, outs: dict[int, np.ndarray]) -> None:
+        for file, out in zip(self._files(list(outs)), outs.values()):
+            decode(file, out.shape, out)
 
 
 class _Recompressed(LazyClip):

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from datamods.buffers import aligned_empty
+
 
 class LazyClip(ABC):
     """Stands in for uint8 [T, H, W, C]: `clip[numbers]` decodes those frames."""
@@ -23,8 +25,17 @@ class LazyClip(ABC):
 
     def __getitem__(self, numbers: np.ndarray | slice) -> np.ndarray:
         wanted = list(range(len(self))[numbers]) if isinstance(numbers, slice) else np.asarray(numbers).tolist()
-        frames = dict(zip(distinct := sorted(set(wanted)), self.frames(distinct), strict=True))
-        return np.stack([frames[number] for number in wanted])
+        firsts = {number: place for place, number in reversed(list(enumerate(wanted)))}
+        out = aligned_empty((len(wanted), *self.shape[1:]), np.uint8)
+        self._decode_into({number: out[firsts[number]] for number in sorted(firsts)})
+        for place, number in enumerate(wanted):
+            if firsts[number] != place:
+                out[place] = out[firsts[number]]
+        return out
+
+    def _decode_into(self, outs: dict[int, np.ndarray]) -> None:
+        for out, frame in zip(outs.values(), self.frames(list(outs)), strict=True):
+            out[...] = frame
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype)

@@ -481,5 +481,5 @@ def test_the_cache_command_removes_only_what_it_made(files, cli):
 
 
 def test_a_cache_larger_than_memory_gives_the_same_examples(files, monkeypatch):
-    monkeypatch.setattr(columns, "MEMORY", 0)
+    monkeypatch.setattr(columns, "spare_memory", lambda: 0)
     assert values() == [b"aaaa", b"bbbb"]

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from datamods.buffers import MEMORY, aligned_empty
+from datamods.buffers import aligned_empty, spare_memory
 from datamods.pipeline.cache.segments import Contents, Segment
 from datamods.views import Views
 
@@ -56,7 +56,7 @@ class Column:
         self._flat = pages.view(dtype)
         # While the cache fits in memory, the neighbours that each page fault brings along warm it up fastest. It does
         # not fit if it is larger than memory, or once it has taken more faults than reading all of it would.
-        self._faults = len(pages) // _READ_AROUND + 1000 if contents.size < 0.8 * MEMORY else -1
+        self._faults = len(pages) // _READ_AROUND + 1000 if contents.size < 0.8 * spare_memory() else -1
         if self.ragged:
             shapes = np.concatenate([one.numbers(f"field-{number}.shapes") for one in segments]).reshape(-1, len(shape))
             ends = np.append(0, np.cumsum(shapes.prod(axis=1)))
