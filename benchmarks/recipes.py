@@ -20,7 +20,7 @@ def _examples(work, module):
     return [tuple(map(np.array, example)) for example in zip(*(stored[name] for name in names))]
 
 
-def _check(work, peer, batches, like):
+def check_alike(work, peer, batches, like):
     """The peers' colour ops and draws are their own, so only sizes, types and the spread of values can be compared."""
     name = work.fields[0]
     ours, theirs = like[name], np.stack([np.array(next(batches)[name]) for _ in range(8)])
@@ -43,7 +43,7 @@ def measure(work, flags):
     work = work.replace(examples=tf.data.Dataset.from_generator(examples.__iter__, output_signature=specs).cache())
     contenders |= {"tf.data": iter(getattr(tuned, work.name)(work)), "DALI": dali.batches(work, examples)}
     for peer, batches in contenders.items():
-        _check(work, peer, batches, like)
+        check_alike(work, peer, batches, like)
     contenders |= {"released": Released(flags.released, work)} if flags.released else {}
     contenders |= {"datamods": iter(module.train_dataset()), "datamods, NumPy": module.train_batches()}
     rates = race({name: (one, work.batch_size) for name, one in contenders.items()}, flags.repeats, flags.seconds)

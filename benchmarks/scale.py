@@ -20,7 +20,7 @@ import datamods
 from benchmarks.timing import apart, table
 from benchmarks.workloads import SCRATCH, WORKLOADS, encoded, photo
 from datamods.commands.bench import batches_a_second
-from datamods.modules.few_shot.meta_dataset import image_record, write_dataset
+from datamods.labelled.meta_dataset import image_record, write_dataset
 from datamods.pipeline.cache.folder import folder_size
 
 

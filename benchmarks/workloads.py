@@ -17,8 +17,8 @@ from benchmarks.timing import SCRATCH
 from datamods.formats.example import serialize
 from datamods.formats.files import atomic_write
 from datamods.formats.tfrecord import write_records
+from datamods.labelled.meta_dataset import image_record, write_dataset
 from datamods.modules.clips.records import encode_clip
-from datamods.modules.few_shot.meta_dataset import image_record, write_dataset
 from datamods.modules.pose.records import encode_pose
 from datamods.modules.pose.skeletons import load_skeleton
 from datamods.modules.scenes.demo import demo_scenes

@@ -24,6 +24,9 @@ schedule:                 # any Keras schedule, or null for a constant rate
   warmup: 50              # steps over which the rate rises to its peak
   length: null            # the step by which a cosine has lowered it; null never lowers it. Not tied to trainer.steps
   final: 0.02             # share of the peak that is left then
+  drops: []               # steps from which the rate is multiplied by drop
+  drop: 0.1
+  unit: steps             # of warmup, length and drops: steps or epochs
 
 hydra:
   job:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from datamods.modules.few_shot.embeddings import Embeddings as Embeddings
     from datamods.modules.few_shot.episodes import Episode as Episode
     from datamods.modules.few_shot.images import FewShot as FewShot
+    from datamods.modules.images.module import Images as Images
     from datamods.modules.pose.module import Pose as Pose
     from datamods.modules.pose.skeletons import Skeleton as Skeleton
     from datamods.modules.scenes.module import Cater as Cater
@@ -45,6 +46,7 @@ _EXPORTS = {
     "modules.few_shot.embeddings": "Embeddings",
     "modules.few_shot.images": "FewShot",
     "modules.scenes.module": "Cater Clevr MultiDSprites ObjectsRoom Tetrominoes",
+    "modules.images.module": "Images",
     "modules.pose.module": "Pose",
     "modules.sr.module": "SuperResolution",
     "pipeline.cache.folder": "Cache",

@@ -6,9 +6,13 @@ They come from an integer hash, not from NumPy's generators, whose streams may c
 import functools
 import hashlib
 import math
+from statistics import NormalDist
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+Spread = Literal["uniform", "clipped", "truncated"]
 
 _STEP = 0x9E3779B97F4A7C15
 
@@ -75,6 +79,14 @@ class Draws:
     def chance(self, p: float) -> np.ndarray:
         """Returns True with probability `p`."""
         return self.uniform() < p
+
+    def symmetric(self, most: float, spread: Spread, sigmas: float) -> np.ndarray:
+        """Returns values within ±`most`: uniform, or normal and clipped or redrawn there, at `sigmas` deviations."""
+        if spread == "uniform":
+            return self.uniform(-most, most)
+        tail = NormalDist().cdf(-sigmas)
+        shares = self.uniform(tail, 1 - tail) if spread == "truncated" else self.uniform().clip(tail, 1 - tail)
+        return np.fromiter(map(NormalDist(0, 1 / sigmas).inv_cdf, shares.tolist()), float).clip(-1, 1) * most
 
     def beta(self, alpha: float) -> np.ndarray:
         """Returns Beta(alpha, alpha), by way of a Student's t draw, which needs no rejection loop."""

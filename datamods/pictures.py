@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -16,7 +17,7 @@ PALETTE = np.array([
 _GAP = 4
 
 
-def to_pixels(values: np.ndarray, bounds: tuple[float, float]) -> np.ndarray:
+def to_pixels(values: np.ndarray, bounds: tuple[Any, Any]) -> np.ndarray:
     """Undoes a normalisation, and gives grey pictures three channels."""
     scaled = np.nan_to_num((values - bounds[0]) * (255 / (bounds[1] - bounds[0])))
     return np.rint(scaled).clip(0, 255).astype(np.uint8).repeat(3 // values.shape[-1], axis=-1)

@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 
@@ -10,7 +11,11 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from datamods.commands.main import main
-from tests.support import SHARED, Outcome
+from datamods.pipeline.cache import leases
+from datamods.pipeline.cache.folder import Cache, about
+from tests.support import ROOT, SHARED, Outcome
+
+gc.freeze()  # Keras collects garbage at the start of each run, which would go through all of TensorFlow every time.
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -19,14 +24,21 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _one_cache(tmp_path_factory):
+def _environment(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     os.environ["DATAMODS_CACHE"] = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache")
+    paths = [str(ROOT / "tests/children"), os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
 
 
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
+    """Afterwards the caches of its files go, since every fill measures all the others."""
     monkeypatch.chdir(tmp_path)
+    yield
+    for entry in Cache().entries():
+        if about(entry).get("source", "").startswith(f"{tmp_path}/"):
+            leases.remove(entry)
 
 
 @pytest.fixture

@@ -219,6 +219,7 @@ SMALL = {
         ],
     ),
     "embeddings": (vectors, ["data.episode.count=5"]),
+    "images": (class_images, ["data.batch_size=4", "data.size=16"]),
 }
 
 

@@ -15,7 +15,8 @@ from datamods.commands.config import build, compose
 from datamods.commands.job import build_model, build_task
 from datamods.commands.overrides import flatten, key_of
 from datamods.conf_dir import CONF
-from datamods.modules.few_shot.meta_dataset import write_dataset
+from datamods.labelled.meta_dataset import write_dataset
+from datamods.modules.pose.skeletons import load_skeleton
 from datamods.modules.scenes.demo import demo_scenes
 from datamods.modules.scenes.records import layout_of
 from tests.listing.support import make, write
@@ -39,6 +40,8 @@ ELSEWHERE = {
     "data.cache.dir": "test_only_settings_that_change_decoded_content_make_another_cache",
     "data.cache.budget": "test_data_over_the_budget_is_read_from_its_files_to_the_same_batches",
     "data.cache.enabled": "test_a_stream_that_does_not_fit_says_what_it_needs",
+    "data.boxes_path": "test_average_precision_from_a_box_file_is_pycocotools",
+    "model.task.flip_test": "test_the_flip_test_leaves_a_symmetric_model_as_it_is",
     "data.tile_above": "test_scores_in_tiles_equal_those_of_whole_images",
     "data.tile_margin": "test_scores_in_tiles_equal_those_of_whole_images",
     "strategy.cpu_devices": "test_jobs_are_isolated_and_a_failure_stops_no_other",  # Devices are set once a process.
@@ -49,9 +52,12 @@ ELSEWHERE = {
     "trainer.xla": "It changes speed, and by design no result.",
 }
 
-ROOMS, SR, CLIPS, POSE, FEW, VECTORS = (f"data={name} {' '.join(settings)}" for name, (_, settings) in SMALL.items())
+ROOMS, SR, CLIPS, POSE, FEW, VECTORS, IMAGES = (
+    f"data={name} {' '.join(settings)}" for name, (_, settings) in SMALL.items()
+)
 ROOMS, SR, CLIPS = f"{ROOMS} data.path=rooms.tfrecords", f"{SR} data.path=photos", f"{CLIPS} data.path=videos"
 POSE, FEW, VECTORS = f"{POSE} data.path=people", f"{FEW} data.path=classes", f"{VECTORS} data.path=vectors.npz"
+IMAGES = f"{IMAGES} data.path=classes"
 PLAIN, TABLE = f"{FEW} data.episode=null", "data=few_shot data.size=8 data.episode=null data.path=classes/table.csv"
 FREE = f"{VECTORS} data.val_fraction=0 data.episode.ways=null data.episode.shots=null data.episode.queries=null"
 RUN = " ".join([*PROBE, "trainer.steps=6 trainer.eval_every=2 trainer.pictures=0"])
@@ -61,7 +67,8 @@ DATA = {
     ROOMS: """seed=1 data.seed=1 data.path=more.tfrecords data.val_path=more.tfrecords data.test_path=more.tfrecords
         data.val_fraction=0.5 data.limit=5 data.batch_size=2 data.extra.six_objects=ten.tfrecords
         data.extra.identical_color=ten.tfrecords data.extra.empty_room=four.tfrecords data.records.train=[0,4]
-        data.records.val=[0,4] data.records.test=[0,4] data.window=[0,0,32,32] data.size=16 data.value_range=[-1,1]""",
+        data.records.val=[0,4] data.records.test=[0,4] data.std=0.5
+        data.window=[0,0,32,32] data.size=16 data.value_range=[-1,1]""",
     f"{ROOMS} data.store=raw": "data.store=jpeg",
     f"{ROOMS} data.store=jpeg": "data.store_quality=50",
     f"{ROOMS} data.path=ten.tfrecords": "data.variant=six_objects",
@@ -71,16 +78,29 @@ DATA = {
     SR: """data.scale=2 data.crop=16 data.antialias=false data.low_range=[0,2] data.high_range=[0,2]
         data.group=(png)""",
     f"{SR} data.path=pairs/high": "data.low_path=pairs/low",
+    f"{SR} data.extra.more=pairs/high": "data.extra_low_path.more=pairs/low",
+    f"{SR} data.augment.blur.p=1": "data.degrade_eval=true",
+    IMAGES: "data.eval_resize=24 data.interpolation=bicubic data.stored_side=10",
     f"{SR} data.path=pairs": "data.own_names=true",
     f"{SR} data.val_path=pairs/high": "data.val_low_path=pairs/low",
     f"{SR} data.test_path=pairs/high": "data.test_low_path=pairs/low",
     f"{SR} data.path=classes": "data.splits.train=c0 data.splits.val=c0 data.splits.test=c0",
     CLIPS: """data.classes=[c1,c0] data.frames=2 data.stride=2 data.sampling=spread data.eval_clips=2
-        data.short_side=32 data.squash=true data.pixels=bgr255 data.mean=null data.colour_per_frame=true""",
+        data.short_side=32 data.squash=true data.pixels=bgr255 data.mean=null data.colour_per_frame=true
+        data.fps=10 data.eval_crops=3 data.eval_frames=2 data.eval_size=20 data.augment.multi_scale_crop.p=1""",
+    f"{CLIPS} data.augment.multi_scale_crop.p=1": "data.augment.multi_scale_crop.scales=[0.5]",
+    f"{CLIPS} data.augment.side_jitter.p=1": "data.augment.side_jitter.p=0 data.augment.side_jitter.short_side=40",
+    f"{POSE} data.augment.widen.p=1": """data.augment.widen.p=0 data.augment.widen.fraction=0.1
+        data.augment.widen.spread=clipped""",
+    f"{POSE} data.augment.widen.p=1 data.augment.widen.spread=clipped": "data.augment.widen.sigmas=2",
+    f"{POSE} data.path=bodies data.augment.half_body.p=1": " ".join(
+        f"data.augment.half_body.{one}" for one in ("p=0", "least=17", "upper_chance=0", "padding=2", "lower=[0,1,2]")
+    ),
+    f"{POSE} data.path=bodies": "data.cover_joints=false",
     f"{CLIPS} data.path=far/away/videos.csv": "data.video_dir=videos",
     f"{CLIPS} data.path=clips.tfrecords": "data.record_shape=[4,8,8]",
     POSE: """data.skeleton=skeleton.yaml data.head_boxes=heads.json data.heatmap_size=16 data.sigma=1 data.padding=2
-        data.context=0 data.original=true""",
+        data.context=0 data.original=true data.background=false""",
     f"{POSE} data.path=kinds": "data.category=2",
     FEW: "data.episode.ways=3 data.episode.shots=2 data.episode.queries=1 data.episode.count=2",
     f"{FEW} data.val_path=other": "data.episode.own_ids=true",
@@ -106,11 +126,13 @@ TRAINING = {
         schedule.warmup=3 schedule.length=4 trainer.steps=4 trainer.epochs=0.1 trainer.accumulate=2
         trainer.clip_norm=1e-9 trainer.ema=0.5 trainer.eval_every=3 trainer.log_every=1 trainer.checkpoint_every=5
         trainer.keep_checkpoints=1 trainer.monitor=loss trainer.pictures=1 trainer.profile=[1,2]""",
-    f"{RUN} schedule.length=4": "schedule.final=0.9",
+    f"{RUN} schedule.length=4": "schedule.final=0.9 schedule.drops=[2] schedule.unit=epochs",
+    f"{RUN} schedule.drops=[2]": "schedule.drop=0.5",
     f"{RUN} optimizer.learning_rate=0": "trainer.patience=1",
     f"{RUN} optimizer.learning_rate=1e38 trainer.log_every=1 trainer.eval_every=99": "trainer.nan_patience=1",
 }
 OTHER_VALUES = {"p": 1, "part": "support", "clip": True, "value": 1, "pixels": 1, "quality": "[5,6]"}
+OTHER_VALUES |= {"spread": "truncated", "whole": True, "grey": 1, "count": 5, "magnitude": 30}
 
 
 def cases(table):
@@ -125,6 +147,7 @@ def op_cases():
                 continue
             other = OTHER_VALUES.get(key) or (value / 2 if isinstance(value, float) else f"[{value[0]},{value[0]}]")
             base = (FEW if key == "part" else PLAIN).split()
+            base += [f"data.augment.{name}.spread=clipped"] * (key == "sigmas")
             yield pytest.param(
                 [*base, f"data.augment.{name}.p={int(key != 'p')}"], f"data.augment.{name}.{key}={other}"
             )
@@ -133,6 +156,11 @@ def op_cases():
 def second_skeleton(raw):
     raw["categories"].append({"id": 2, "keypoints": ["tip"]})
     raw["annotations"][0].update(category_id=2, keypoints=[9, 19, 2])
+
+
+def partly_boxed(raw):
+    for entry in raw["annotations"]:
+        entry["keypoints"][2], entry["bbox"][3] = 0, 10
 
 
 def records(at, label):
@@ -156,6 +184,7 @@ def folder(tmp_path_factory):
         people(), write("heads.json", json.dumps([[0, 0, 5, 5]] * 12))
         write("skeleton.yaml", "names: [a, b, c]\nflip_pairs: [[0, 1]]")
         make(*(f"other/c{c}/{n}.png" for c in range(6) for n in range(6)))
+        people("bodies", names=load_skeleton("coco").names, change=partly_boxed)
         people("kinds", change=second_skeleton)
         write_dataset(folder / "graph", "g", list("abcdefg"), ["train"] * 7, records, [[0, 1, 2], [3, 4, 5, 6]], True)
         rows = (f"c{n % 2}/{n // 2}.png,c{n % 2 + 2}/{n // 2}.png,k{n % 2},{'ab'[n < 6]}" for n in range(12))
@@ -246,6 +275,8 @@ def test_no_key_is_left_out():
         [f"{group}={file.stem}"]
         for group in ("data", "model", "strategy", "experiment")
         for file in (CONF / group).glob("*.yaml")
+        if "is a placeholder"
+        not in file.read_text()  # The ops and optimizers that recipes add have tests of their own.
     ]
     keys = {key for overrides in chosen for key, value in flatten(compose(overrides)) if not key.endswith("_target_")}
     changed = {key_of(case.values[1]) for case in [*cases(DATA), *op_cases(), *cases(MODELS), *cases(TRAINING)]}

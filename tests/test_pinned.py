@@ -37,6 +37,9 @@ CONFIGURATIONS = [
     f"embeddings {VARIABLE} val_fraction=0.3",
     "embeddings episode=null augment.noise.p=0.5 test_path=other.npz",
     "embeddings val_path=other.npz episode.own_ids=true seed=3",
+    "images augment.randaugment.p=1 mean=0.4 std=[0.2,0.3,0.4]",
+    "clips sampling=segments eval_crops=10 augment.multi_scale_crop.p=1",
+    "clips fps=10 eval_crops=3 augment.side_jitter.short_side=[28,36]",
 ]
 
 

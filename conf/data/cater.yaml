@@ -6,6 +6,7 @@ path: null                  # a file, a folder, a glob, a zip or tar, or an addr
                             # demo data
 val_path: null              # separate validation data
 test_path: null             # separate test data, scored once when training ends
+extra: {}                   # more evaluation sets, each under a name of yours, scored when training ends
 val_fraction: 0.1           # share of path that is held out if nothing else gives validation data; the same for every
                             # seed
 splits:                     # the folder names or column values of each split, where they are not the usual ones
@@ -22,7 +23,6 @@ store_quality: 90           # of data.store=jpeg
 batch_size: 2               # global: divided among replicas, so adding devices does not change it
 seed: ${oc.select:seed,0}   # decides the order and the augmentation, never the splits
 variant: train              # the only one
-extra: {}                   # files of other variants, scored when training ends
 records:                    # splits by position, as [first, past the last]; train defaults to what the others leave
   train: null
   val: null
@@ -32,6 +32,8 @@ window: null                # [top, left, bottom, right] to cut from every scene
 size: null                  # [height, width] to resize to: bilinear for images, nearest for masks
 masks: argmax               # exact refuses values other than 0 and 255; argmax gives each pixel to its strongest mask
 value_range: [0.0, 1.0]     # of image
+mean: null                  # subtracted from each channel of image, in the units of value_range
+std: null                   # then divides each channel
 border: reflect             # what geometric ops show past the edge; constant is black, and belongs to mask 0
 cache:                      # decoded examples on disk; batches are the same with it and without it
   dir: null                 # null: $DATAMODS_CACHE, else the platform's user cache folder

@@ -6,6 +6,7 @@ path: null                  # a file, a folder, a glob, a zip or tar, or an addr
                             # demo data
 val_path: null              # separate validation data
 test_path: null             # separate test data, scored once when training ends
+extra: {}                   # more evaluation sets, each under a name of yours, scored when training ends
 val_fraction: null          # share of videos held out if nothing else gives validation data; null is 0.1, and none of
                             # records
 splits:                     # the folder names or column values of each split, where they are not the usual ones
@@ -32,15 +33,23 @@ record_shape: [16, 270, 480]  # [frames, height, width] of records, which do not
 classes: null               # class names in the order of their ids; null takes them from the training data
 frames: 16                  # in a clip; shorter videos are looped
 stride: 1                   # take every stride-th frame
-sampling: window            # window is a run of frames at stride; spread takes them evenly from the whole video
+sampling: window            # window is a run of frames at stride; spread takes them evenly from the whole video;
+                            # segments draws each anew
+fps: null                   # a window's stride counts frames at this rate, whatever the video's own; null counts the
+                            # video's frames
 eval_clips: 10              # evenly spaced clips scored for each video; a record is one clip
+eval_crops: 1               # of each of those: the centre; 3 along the long side; the corners too; those and their
+                            # mirror images
+eval_frames: null           # in an evaluation clip; null is frames
 size: [112, 112]            # [height, width] of the crop: random in training, central in evaluation and with augment:
                             # null
+eval_size: null             # that of evaluation; null is size
 short_side: null            # frames are first resized to this, with antialiasing; null is 8/7 of size
 squash: false               # true resizes the whole frame to size as C3D's loader does, aliased and with no crop
 pixels: rgb                 # rgb is 0 to 1; bgr255 is what C3D's weights need
 mean: auto                  # subtracted: auto (of the training split), three values in the units of pixels, a
                             # crop_mean.npy, or null
+std: null                   # then divides each channel
 colour_per_frame: false     # true draws colour ops for each frame, so that clips flicker
 border: reflect             # what geometric ops show past the edge; constant is grey
 cache:                      # decoded examples on disk; batches are the same with it and without it
@@ -53,6 +62,14 @@ augment:                    # training only; null turns all off. Geometry, colou
   brightness: {p: 1.0}
   contrast: {p: 1.0}
   hue: {p: 1.0}
+  side_jitter:              # Resizes the whole picture to a random short side, and crops the frame from it at random.
+    _target_: datamods.augment.SideJitter
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    short_side: [256.0, 320.0]  # range, in pixels of the frame
+  multi_scale_crop:         # TSN's crop: a part at a corner or the centre of the whole picture, resized to the frame.
+    _target_: datamods.augment.MultiScaleCrop
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    scales: [1.0, 0.875, 0.75, 0.66]  # shares of the short side; width and height take the same one, or neighbours
   mixup:                    # Blends with another example; the label becomes a row of class weights.
     _target_: datamods.augment.Mixup
     p: 0.0                  # chance of applying it to an example; 0 turns it off

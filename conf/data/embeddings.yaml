@@ -4,6 +4,7 @@ _target_: datamods.Embeddings
 path: null                  # a data set, or a list of them; null uses demo data
 val_path: null              # separate validation data
 test_path: null             # separate test data, scored once when training ends
+extra: {}                   # more evaluation sets, each under a name of yours, scored when training ends
 val_fraction: 0.1           # share held out if the data gives no validation split: of classes for episodes, of examples
                             # otherwise
 splits:                     # the folder names or column values of each split, where they are not the usual ones
@@ -56,8 +57,9 @@ augment:                    # training only; null turns all off. Geometry, colou
     _target_: datamods.augment.Noise
     p: 0.0                  # chance of applying it to an example; 0 turns it off
     part: both              # of an episode: both, support or query
-    std: 0.1                # standard deviation, in the units of the model's input
+    std: 0.1                # standard deviation, or a range of it, in the units of the value range
     clip: true              # keep pixels within their range
+    grey: 0.0               # chance that all channels get the same noise
   mixup:                    # Blends with another example; the label becomes a row of class weights.
     _target_: datamods.augment.Mixup
     p: 0.0                  # chance of applying it to an example; 0 turns it off

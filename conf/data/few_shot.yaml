@@ -5,6 +5,7 @@ _target_: datamods.FewShot
 path: null                  # a data set, or a list of them; null uses demo data
 val_path: null              # separate validation data
 test_path: null             # separate test data, scored once when training ends
+extra: {}                   # more evaluation sets, each under a name of yours, scored when training ends
 val_fraction: 0.1           # share held out if the data gives no validation split: of classes for episodes, of examples
                             # otherwise
 splits:                     # the folder names or column values of each split, where they are not the usual ones
@@ -48,6 +49,8 @@ own_names: false            # true: folders that share file names hold unrelated
 size: [84, 84]              # [height, width]; the whole image is resized to it
 antialias: false            # false is Meta-Dataset's corner-aligned bilinear resize, on which published scores depend
 value_range: [-1.0, 1.0]    # of image
+mean: null                  # subtracted from each channel of image, in the units of value_range
+std: null                   # then divides each channel
 border: reflect             # what geometric ops show past the edge; constant is grey
 cache:                      # decoded examples on disk; batches are the same with it and without it
   dir: null                 # null: $DATAMODS_CACHE, else the platform's user cache folder
@@ -68,6 +71,8 @@ augment:                    # training only; null turns all off. Geometry, colou
   contrast: {part: both}
   hue: {part: both}
   saturation: {part: both}
+  randaugment: {part: both}
+  trivial_augment: {part: both}
   blur: {part: both}
   noise: {part: both, std: 0.1, clip: false}
   jpeg: {part: both}

@@ -6,6 +6,7 @@ path: null                  # a file, a folder, a glob, a zip or tar, or an addr
                             # demo data
 val_path: null              # separate validation data
 test_path: null             # separate test data, scored once when training ends
+extra: {}                   # more evaluation sets, each under a name of yours, scored when training ends
 val_fraction: 0.1           # share of path that is held out if nothing else gives validation data; the same for every
                             # seed
 splits:                     # the folder names or column values of each split, where they are not the usual ones
@@ -29,10 +30,17 @@ head_boxes: null            # for PCKh: a .mat, .npy or .json with one box for e
 size: null                  # [height, width] of image; null is the records' own size, or 128 for annotations
 heatmap_size: null          # [height, width] of heatmaps; null is a quarter of size
 sigma: 2.0                  # spread of each joint's peak, in heatmap pixels
+background: true            # false leaves out the last map, which is 1 less the most of the others
 padding: 1.25               # the frame is the person's box and joints, widened to the frame's shape, times this
-context: 1.3                # how much photo is kept for rotating and zooming out, in diagonals of the frame
+cover_joints: true          # false frames the box alone, as published scores do, and loses the joints that a box misses
+context: null               # how much photo is kept for rotating and zooming out, in diagonals of the frame; null is
+                            # what the ops reach
+boxes_path: null            # a detector's boxes on the evaluation photos, in COCO's results format; they give
+                            # detector_coco_ap
 original: false             # true adds original: the crop before geometry
 value_range: [0.0, 1.0]     # of image; Convolutional Pose Machines' weights expect [-0.5, 0.496]
+mean: null                  # subtracted from each channel of image, in the units of value_range
+std: null                   # then divides each channel
 border: constant            # what shows past the edge of the photo; constant is grey
 cache:                      # decoded examples on disk; batches are the same with it and without it
   dir: null                 # null: $DATAMODS_CACHE, else the platform's user cache folder
@@ -48,3 +56,17 @@ augment:                    # training only; null turns all off. Geometry, colou
   contrast: {p: 1.0, factor: [0.7, 1.0]}
   hue: {p: 1.0}
   saturation: {p: 1.0, factor: [0.1, 1.1]}
+  half_body:                # Frames the labelled joints of the upper or the lower body alone.
+    _target_: datamods.augment.HalfBody
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    least: 9                # labelled joints that a person must have
+    upper_chance: 0.7       # of the upper half, if both will do: that takes 2 joints, and the lower 3
+    padding: 1.5            # the frame is the joints' extent, widened to the frame's shape, times this
+    lower: null             # the lower half's joints, from 0; null is those named hip, pelvis, knee, ankle, heel, foot
+                            # or toe
+  widen:                    # Widens or narrows the view about the centre, as pose's recipes scale a person's box.
+    _target_: datamods.augment.Widen
+    p: 0.0                  # chance of applying it to an example; 0 turns it off
+    spread: uniform         # of its draws: uniform, or normal and then clipped or truncated at the largest
+    sigmas: 1.0             # standard deviations of that normal in the largest
+    fraction: 0.35          # largest change of the view's sides, either way

@@ -6,6 +6,7 @@ path: null                  # a file, a folder, a glob, a zip or tar, or an addr
                             # demo data
 val_path: null              # separate validation data
 test_path: null             # separate test data, scored once when training ends
+extra: {}                   # more evaluation sets, each under a name of yours, scored when training ends
 val_fraction: 0.1           # share of path that is held out if nothing else gives validation data; the same for every
                             # seed
 splits:                     # the folder names or column values of each split, where they are not the usual ones
@@ -26,14 +27,19 @@ crop: 96                    # side of high in training, a multiple of scale; sma
 low_path: null              # ready-made inputs for path, paired by name; null makes them by bicubic reduction
 val_low_path: null          # the same for val_path; with low_path set, only bicubic asks for reduction
 test_low_path: null         # the same for test_path
+extra_low_path: {}          # the same for each set of extra, by its name
 own_names: false            # true: folders that share file names hold unrelated images, not inputs and targets
 antialias: true             # false gives Fast-SRGAN's aliased reduction, whose scores are not comparable with published
                             # ones
+degrade_eval: false         # true spoils evaluation inputs with the pixel ops too, by draws that depend on the image
+                            # alone
 tile_above: 4200000         # the trainer scores an image of more pixels in tiles, which bounds its memory; null never
                             # does
 tile_margin: 32             # input pixels around each tile; scores equal the whole image's if the model sees 12 fewer
                             # than this far
 low_range: [0.0, 1.0]       # of low
+mean: null                  # subtracted from each channel of low, in the units of low_range
+std: null                   # then divides each channel
 high_range: [-1.0, 1.0]     # of high
 border: reflect             # what geometric ops show past the edge of an image; constant is grey
 cache:                      # decoded examples on disk; batches are the same with it and without it

@@ -4,3 +4,4 @@ width: 32  # channels
 stages: 2  # each refines the maps of the one before
 task:  # the contract: inputs, outputs, loss and metrics
   _target_: datamods.tasks.PoseEstimation
+  flip_test: false  # true averages each evaluation with that of the mirror image

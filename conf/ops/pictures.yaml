@@ -4,14 +4,17 @@ crop:                       # Crops or pads each edge by an offset of its own, a
   _target_: datamods.augment.CropOrPad
   p: 0.0                    # chance of applying it to an example; 0 turns it off
   fraction: 0.1             # largest offset of an edge, as a share of the width or height
-resized_crop:               # Enlarges a random part of the frame to fill it.
+resized_crop:               # Enlarges a random part of the frame, or of the whole picture, to fill the frame.
   _target_: datamods.augment.ResizedCrop
   p: 0.0                    # chance of applying it to an example; 0 turns it off
   area: [0.5, 1.0]          # range of the part's share of the area
   ratio: [0.75, 1.33]       # range of its width to height, relative to the frame's
+  whole: false              # true draws from the whole stored picture, as torchvision does
 rotate:                     # Turns about the centre.
   _target_: datamods.augment.Rotate
   p: 0.0                    # chance of applying it to an example; 0 turns it off
+  spread: uniform           # of its draws: uniform, or normal and then clipped or truncated at the largest
+  sigmas: 1.0               # standard deviations of that normal in the largest
   degrees: 15.0             # largest angle, either way
 rot90:                      # Turns by 1, 2 or 3 quarter turns, so p=0.75 makes all four ways up equally likely.
   _target_: datamods.augment.Rot90
@@ -29,6 +32,8 @@ zoom:                       # Scales about the centre.
 shift:                      # Moves by whole pixels.
   _target_: datamods.augment.Shift
   p: 0.0                    # chance of applying it to an example; 0 turns it off
+  spread: uniform           # of its draws: uniform, or normal and then clipped or truncated at the largest
+  sigmas: 1.0               # standard deviations of that normal in the largest
   fraction: 0.1             # farthest move, as a share of the width and of the height
 jitter:                     # Pads each side with the border (a reflection, except for pose) and crops back at random.
   _target_: datamods.augment.Jitter
@@ -50,6 +55,14 @@ saturation:                 # Scales the distance from each pixel's luma.
   _target_: datamods.augment.Saturation
   p: 0.0                    # chance of applying it to an example; 0 turns it off
   factor: [0.7, 1.3]        # range of the factor; 0 is grey and 1 changes nothing
+randaugment:                # Applies some of 14 moves and changes of colour, all at one magnitude.
+  _target_: datamods.augment.RandAugment
+  p: 0.0                    # chance of applying it to an example; 0 turns it off
+  count: 2                  # how many, drawn with replacement
+  magnitude: 9              # from 0 to 30, as in torchvision; timm's 0 to 10 is another scale
+trivial_augment:            # TrivialAugmentWide: one of RandAugment's members, at a random magnitude of a wider range.
+  _target_: datamods.augment.TrivialAugment
+  p: 0.0                    # chance of applying it to an example; 0 turns it off
 blur:                       # Blurs with a Gaussian; for super-resolution, before the reduction.
   _target_: datamods.augment.Blur
   p: 0.0                    # chance of applying it to an example; 0 turns it off
@@ -57,8 +70,9 @@ blur:                       # Blurs with a Gaussian; for super-resolution, befor
 noise:                      # Adds Gaussian noise.
   _target_: datamods.augment.Noise
   p: 0.0                    # chance of applying it to an example; 0 turns it off
-  std: 0.05                 # standard deviation, in the units of the model's input
+  std: 0.05                 # standard deviation, or a range of it, in the units of the value range
   clip: true                # keep pixels within their range
+  grey: 0.0                 # chance that all channels get the same noise
 jpeg:                       # Encodes as a baseline JPEG with 4:2:0 chroma, and decodes it.
   _target_: datamods.augment.Jpeg
   p: 0.0                    # chance of applying it to an example; 0 turns it off

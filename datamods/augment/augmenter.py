@@ -7,14 +7,15 @@ from typing import Any, TypeVar
 import numpy as np
 
 from datamods.augment.fields import Batch, Canvas, is_mirror, move_boxes, move_points
+from datamods.augment.framing import framing
 from datamods.augment.geometric import affine
-from datamods.augment.ops import ColourOp, GeometricOp, MixingOp, Op, PixelOp
+from datamods.augment.ops import ColourOp, GeometricOp, MixingOp, Op, PixelOp, Stored
 from datamods.augment.placement import Pictures, Placement
 from datamods.augment.plan import Mixing, Plan
 from datamods.augment.render import Drawn, Images, Labels, Vectors
 from datamods.draws import Draws
-from datamods.errors import ConfigError, DataError
-from datamods.views import copied_bytes
+from datamods.errors import ConfigError, DataError, suggest
+from datamods.views import copied_bytes, shapes_of
 
 AnyOp = TypeVar("AnyOp", bound=Op)
 
@@ -31,6 +32,7 @@ class Augmenter:
             unmixable = isinstance(op, MixingOp) and not canvas.classes
             if cause := "it needs plain batches with class labels" if unmixable else op.objection(canvas.frame):
                 raise ConfigError(f"data.augment.{name} cannot be used here: {cause}. Set its p to 0.")
+        self._check_pixel_ops()
         self.moves = frozenset().union(*(op.moves for _, op in self._stage(GeometricOp)))  # type: ignore[type-abstract]
         square = self.size is None or self.size[0] == self.size[1]
         mirrors_only = canvas.covered and not self.moves & {"any", "shift", *([] if square else ["transpose"])}
@@ -41,15 +43,25 @@ class Augmenter:
             name: field for name, field in canvas.fields.items() if field.kind in ("image", "mask", "maps")
         }
         self.marks = {name: field for name, field in canvas.fields.items() if field.kind in ("points", "box")}
-        spoils = {"mirror": self.moves, "warp": not mirrors_only, "colour": self.recolours, None: False}
+        repaints = self.recolours or any(op.on_target for _, op in self._stage(PixelOp))  # type: ignore[type-abstract]
+        spoils = {"mirror": self.moves, "warp": not mirrors_only, "colour": repaints, None: False}
         self.spoiled = [name for name, field in canvas.fields.items() if spoils[field.spoiled_by]]
+
+    def _check_pixel_ops(self) -> None:
+        if (resizing := [item for item in self._stage(PixelOp) if item[1].resizes]) and not resizing[-1][1].restores:  # type: ignore[type-abstract]
+            raise ConfigError(
+                f"data.augment.{resizing[-1][0]} is the last op that resizes, so it must always give the input's size. "
+                "Give it p=1, of=input and factor=1, or add such an op after it."
+            )
 
     def _stage(self, kind: type[AnyOp]) -> list[tuple[str, AnyOp]]:
         return [(name, op) for name, op in self.ops.items() if isinstance(op, kind)]
 
-    def _drawn(self, kind: Any, draws: Draws | None) -> Iterator[tuple[str, Any, Draws, np.ndarray]]:
+    def _drawn(
+        self, kind: Any, draws: Draws | None, wanted: Callable[[Any], bool] = bool
+    ) -> Iterator[tuple[str, Any, Draws, np.ndarray]]:
         """Yields each op of a stage with its own draws, and the examples that it applies to."""
-        for name, op in self._stage(kind):
+        for name, op in (item for item in self._stage(kind) if wanted(item[1])):
             assert draws is not None
             own = draws.named(name)
             yield name, op, own, own.chance(op.p)
@@ -64,25 +76,42 @@ class Augmenter:
 
     def inverses(self, draws: Draws) -> np.ndarray:
         """Returns [B, 2, 3]: the maps from the frame after geometry to the frame before it."""
-        return _inverted(self._matrices(draws, np.zeros((len(draws), 2))))
+        return _inverted(self._matrices(draws, affine()))
 
-    def _matrices(self, draws: Draws | None, corners: np.ndarray) -> np.ndarray:
-        """Returns [B, 3, 3], from the whole stored picture to the frame."""
+    def _matrices(self, draws: Draws | None, framed: np.ndarray) -> np.ndarray:
+        """Returns [B, 3, 3], from the whole stored picture to the frame. `framed` does that before geometry."""
         y, x = np.divide(self.size or (0, 0), 2)
         moved = self._product(GeometricOp, 3, draws, self.size)
-        return affine(dx=x, dy=y) @ moved @ affine(dx=-corners[:, 0] - x, dy=-corners[:, 1] - y)
+        return affine(dx=x, dy=y) @ moved @ (affine(dx=-x, dy=-y) @ framed)
+
+    def _reframed(self, fields: Batch, boxes: np.ndarray, draws: Draws | None) -> np.ndarray:
+        """Returns the boxes that the frame shows, once ops have chosen theirs."""
+        assert self.size
+        for _, op, own, chosen in self._drawn(
+            GeometricOp, draws, lambda op: type(op).reframe is not GeometricOp.reframe
+        ):
+            name = next(name for name in (self.canvas.input, *self.pictures) if name in fields)
+            sides = shapes_of(fields[name])[:, -2:-4:-1] // self.pictures[name].scale
+            if (new := op.reframe(own, Stored(size=self.size, sides=sides, boxes=boxes, fields=fields))) is not None:
+                boxes = np.where(chosen[:, None], new, boxes)
+        return boxes
+
+    def _pixel_ops(self, draws: Draws | None) -> list[Drawn]:
+        drawn: dict[str, Drawn] = {}
+        for name, op, own, chosen in self._drawn(PixelOp, draws):
+            chosen = chosen & ~drawn[op.unless].chosen if op.unless in drawn else chosen
+            drawn[name] = Drawn(name, op, np.asarray(op.draw(own, self.canvas.frame)), chosen)
+        return list(drawn.values())
 
     def plan(self, examples: Batch, draws: Draws | None) -> Plan:
         """Draws every op but the mixing ones. No pixel is read yet.
 
         `examples` may give `corner` [B, 2]: where (x, y) in each stored picture the frame starts, in whole pixels.
+        Or they give `frame_box` [B, 4]: the (x0, y0, x1, y1) that is resized to the frame, and mirrored if x1 < x0.
         """
         self.canvas.check(examples, bool(self.moves))
         canvas, fields = self.canvas, {name: value for name, value in examples.items() if name not in self.spoiled}
-        drawn = [
-            Drawn(name, op, np.asarray(op.draw(own, canvas.frame)), chosen)
-            for name, op, own, chosen in self._drawn(PixelOp, draws)
-        ]
+        drawn = self._pixel_ops(draws)
         pending: list[Images | Labels | Vectors] = []
         if canvas.input not in self.pictures and (drawn or self.mixes):
             pending.append(Vectors(canvas, fields.pop(canvas.input), drawn))
@@ -94,7 +123,11 @@ class Augmenter:
         """Takes the pictures out of `fields`, and moves the points and boxes there."""
         canvas, count = self.canvas, len(next(iter(fields.values())))
         corners = fields.pop("corner") if "corner" in fields else np.zeros((count, 2), int)
-        matrices, (colours, recoloured) = self._matrices(draws, corners), self._colours(draws, count)
+        boxes, framed = np.hstack([corners, corners]), affine(dx=-corners[:, 0], dy=-corners[:, 1])
+        if self.size:
+            boxes = fields.pop("frame_box") if "frame_box" in fields else boxes + np.array([0, 0, *self.size[::-1]])
+            framed = framing(self._reframed(fields, boxes, draws), self.size)
+        matrices, (colours, recoloured) = self._matrices(draws, framed), self._colours(draws, count)
         if not (np.abs(inverses := _inverted(matrices)) < _FARTHEST).all():
             names = ", ".join(name for name, op in self.ops.items() if isinstance(op, GeometricOp))
             raise ConfigError(f"The geometric ops ({names}) drew a matrix that has no inverse. Narrow their ranges.")
@@ -103,7 +136,7 @@ class Augmenter:
         origin = canvas.derive[0] if canvas.derive and canvas.input not in fields else canvas.input
         pending: list[Images | Labels] = []
         for name in [name for name in self.pictures if name in fields]:
-            placement = self._place(name, fields.pop(name), inverses, corners, recoloured)
+            placement = self._place(name, fields.pop(name), inverses, boxes, recoloured)
             if self.pictures[name].kind == "image":
                 ops, derives = drawn if name == origin else [], name == origin != canvas.input
                 pending.append(Images(canvas, name, placement, colours, recoloured, ops, derives))
@@ -112,22 +145,23 @@ class Augmenter:
         return pending
 
     def _place(
-        self, name: str, stored: Any, inverses: np.ndarray, corners: np.ndarray, recoloured: np.ndarray
+        self, name: str, stored: Any, inverses: np.ndarray, boxes: np.ndarray, recoloured: np.ndarray
     ) -> Placement:
         field = self.pictures[name]
         pictures = Pictures(name, stored, as_numbers=field.kind != "mask")
         width, height = (
             np.multiply(self.size[::-1], field.scale) if self.size else pictures.sides.max(axis=0)
         ).tolist()
-        starts = corners * field.scale
-        outside = ((starts < 0) | (starts + [width, height] > pictures.sides)).any(axis=1)  # noqa: RUF005
+        starts = boxes[:, :2] * field.scale
+        ends = boxes[:, 2:] * field.scale if self.size else starts + np.array([width, height])
+        outside = ((np.minimum(starts, ends) < 0) | (np.maximum(starts, ends) > pictures.sides + 1e-6)).any(axis=1)
         if self.canvas.covered and outside.any():
             row = outside.argmax()
             raise DataError(
                 f"A '{name}' of {tuple(pictures.sides[row, ::-1].tolist())} cannot give a window of {(height, width)} "
                 f"at {starts[row].tolist()}. Make the pictures large enough, or give the Canvas covered=False."
             )
-        inverses = inverses if field.moves else affine(dx=corners[:, 0], dy=corners[:, 1])[:, :2]
+        inverses = _inverted(framing(boxes, self.size)) if self.size and not field.moves else inverses
         fill = None if self.canvas.reflect else self.canvas.fill if field.kind == "image" else field.fill
         smooth, recoloured = field.kind != "mask", recoloured & (field.kind == "image")
         return Placement(pictures, inverses * [1, 1, field.scale], (height, width), fill, smooth, recoloured)
@@ -181,6 +215,18 @@ class Augmenter:
                 weights[rows] *= 1 - share[:, None]
                 weights[rows, plan.mixing.partners.fields[name]] += share
             plan.fields[name] = weights
+
+
+def check_alternatives(ops: Mapping[str, Op | None]) -> None:
+    """Refuses an `unless` that names no earlier pixel op. Takes all the ops, on or off."""
+    earlier: list[str] = []
+    for name, op in ((name, op) for name, op in ops.items() if isinstance(op, PixelOp)):
+        if op.unless and (op.unless not in earlier or isinstance(op, GeometricOp)):
+            raise ConfigError(
+                f"data.augment.{name}.unless={op.unless} should name an earlier pixel op, from an op that moves "
+                f"nothing. {suggest(op.unless, earlier)}"
+            )
+        earlier.append(name)
 
 
 def one_hot(labels: np.ndarray, classes: int) -> np.ndarray:

@@ -42,7 +42,8 @@ class Field:
         optional: Whether examples may lack it. Facts always may.
         value_range: What an image's 0 and 255 become.
         mean: Subtracted from an image after that: [C], or anything that broadcasts against it.
-        bgr: Whether an image comes out with its channels reversed. `mean` is in that order too.
+        std: Then divides it: [C].
+        bgr: Whether an image comes out with its channels reversed. `mean` and `std` are in that order too.
         rounded: Whether an image is last clipped and rounded to 8 bits, as a file would be.
     """
 
@@ -56,27 +57,56 @@ class Field:
     optional: bool = False
     value_range: tuple[float, float] = (0.0, 255.0)
     mean: ArrayLike | None = None
+    std: ArrayLike | None = None
     bgr: bool = False
     rounded: bool = False
 
     @functools.cached_property
-    def scaling(self) -> Callable[[tuple[int, ...]], tuple[np.ndarray, np.float32]]:
-        """Gives `shift` [1 or T, 1 or H, 1 or W·C] and `gain` for images of a shape (T, H, W, C).
+    def scaling(self) -> Callable[[tuple[int, ...]], tuple[np.ndarray, np.ndarray]]:
+        """Gives `shift` [1 or T, 1 or H, 1 or W·C] and `gain` [1 or W·C] for images of a shape (T, H, W, C).
 
         Adding before scaling keeps the ends of [0, 1] and [-1, 1] exact.
         """
         gain = (self.value_range[1] - self.value_range[0]) / 255
         shift = (self.value_range[0] - np.array(0 if self.mean is None else self.mean, float, ndmin=4)) / gain
+        gains = gain / np.array(1 if self.std is None else self.std, float, ndmin=1)
 
         @functools.lru_cache(1)
-        def for_shape(shape: tuple[int, ...]) -> tuple[np.ndarray, np.float32]:
+        def for_shape(shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
             fits = shift.ndim == 4 and all(own in (1, side) for own, side in zip(shift.shape, shape))
-            if not fits or (self.bgr and shape[-1] != 3):
-                raise ConfigError(f"A Field's mean or bgr does not suit its images of {shape[-3:]}. Change the canvas.")
-            rows = np.broadcast_to(shift, (*shift.shape[:2], *shape[2:])) if np.prod(shift.shape[2:]) > 1 else shift
-            return np.array(rows, np.float32, order="C").reshape(*shift.shape[:2], -1), np.float32(gain)
+            if not fits or gains.shape not in ((1,), shape[-1:]) or (self.bgr and shape[-1] != 3):
+                raise ConfigError(f"A Field's mean, std or bgr does not suit its images of {shape[-3:]}. Change it.")
+            row = shape[2:] if np.prod(shift.shape[2:]) * len(gains) > 1 else (1, 1)
+            rows = np.array(np.broadcast_to(shift, (*shift.shape[:2], *row)), np.float32, order="C")
+            return rows.reshape(*shift.shape[:2], -1), np.broadcast_to(gains, row).astype(np.float32).ravel()
 
         return for_shape
+
+    @property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """What an image's 0 and 255 come out as, each to be broadcast against it."""
+        mean, std = np.asarray(0.0 if self.mean is None else self.mean), np.asarray(1 if self.std is None else self.std)
+        return (self.value_range[0] - mean) / std, (self.value_range[1] - mean) / std
+
+
+def normalised(
+    value_range: tuple[float, float],
+    mean: Sequence[float] | None,
+    std: Sequence[float] | None,
+    channels: int = 3,
+    **more: Any,
+) -> Field:
+    """Returns the field of an image with a user's `data.mean` and `data.std`, once they suit its range."""
+    low, high = value_range
+    for name, values, least, most in (("mean", mean, low, high), ("std", std, 0, high - low)):
+        if values is not None and len(values) not in (1, channels):
+            raise ConfigError(f"data.{name} has {len(values)} values, and the pictures have {channels} channels.")
+        if values is not None and not all(least <= value <= most for value in values):
+            raise ConfigError(
+                f"data.{name}={list(values)} should be in the units of the pictures, which are {low:g} to {high:g}. "
+                "Scale it, or change their range."
+            )
+    return Field("image", value_range=value_range, mean=mean, std=std, **more)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

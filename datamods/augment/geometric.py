@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from pydantic import AfterValidator
 
 from datamods.augment.ops import GeometricOp
-from datamods.draws import Draws
-from datamods.settings import PositiveInterval, Share, ShareInterval, Whole
+from datamods.draws import Draws, Spread
+from datamods.settings import Fraction, PositiveInterval, SettingError, Share, Whole
 
 
 def affine(
@@ -23,7 +23,7 @@ def affine(
     return matrix.reshape(-1, 3, 3)
 
 
-def _fitting(
+def fitting(
     left: np.ndarray, top: np.ndarray, width: np.ndarray, height: np.ndarray, size: tuple[int, int]
 ) -> np.ndarray:
     """Makes a region, given in shares of the frame, fill the frame."""
@@ -31,7 +31,7 @@ def _fitting(
     return affine(xx=1 / width, yy=1 / height, dx=dx, dy=dy)
 
 
-def _not_tiny(interval: tuple[float, float]) -> tuple[float, float]:
+def not_tiny(interval: tuple[float, float]) -> tuple[float, float]:
     if interval[0] < 0.001:
         raise ValueError("the lower bound should be at least 0.001")
     return interval
@@ -77,21 +77,32 @@ class Rot90(GeometricOp):
         return affine(cos, -sin, sin, cos, nudge, nudge)
 
 
-class Rotate(GeometricOp):
+class _Symmetric(GeometricOp):
+    spread: Spread = "uniform"
+    """of its draws: uniform, or normal and then clipped or truncated at the largest"""
+    sigmas: float = pydantic.Field(default=1.0, ge=0.1, le=6)
+    """standard deviations of that normal in the largest"""
+
+    def model_post_init(self, _: object) -> None:
+        if self.spread == "uniform" and self.sigmas != 1:
+            raise SettingError("sigmas does nothing with spread=uniform. Set spread to clipped or truncated.")
+
+
+class Rotate(_Symmetric):
     """Turns about the centre."""
 
     degrees: float = pydantic.Field(default=15.0, ge=0, le=180)
     """largest angle, either way"""
 
     def matrix(self, draws: Draws, size: tuple[int, int]) -> np.ndarray:
-        angle = np.radians(draws.uniform(-self.degrees, self.degrees))
+        angle = np.radians(draws.symmetric(self.degrees, self.spread, self.sigmas))
         return affine(np.cos(angle), -np.sin(angle), np.sin(angle), np.cos(angle))
 
 
 class Zoom(GeometricOp):
     """Scales about the centre."""
 
-    scale: Annotated[PositiveInterval, AfterValidator(_not_tiny)] = (0.8, 1.25)
+    scale: Annotated[PositiveInterval, AfterValidator(not_tiny)] = (0.8, 1.25)
     """range of the factor: below 1 zooms out, above 1 zooms in"""
 
     def matrix(self, draws: Draws, size: tuple[int, int]) -> np.ndarray:
@@ -99,7 +110,18 @@ class Zoom(GeometricOp):
         return affine(xx=factor, yy=factor)
 
 
-class Shift(GeometricOp):
+class Widen(_Symmetric):
+    """Widens or narrows the view about the centre, as pose's recipes scale a person's box."""
+
+    fraction: Fraction = 0.35
+    """largest change of the view's sides, either way"""
+
+    def matrix(self, draws: Draws, size: tuple[int, int]) -> np.ndarray:
+        factor = 1 / (1 + draws.symmetric(self.fraction, self.spread, self.sigmas))
+        return affine(xx=factor, yy=factor)
+
+
+class Shift(_Symmetric):
     """Moves by whole pixels."""
 
     moves = frozenset({"shift"})
@@ -107,6 +129,9 @@ class Shift(GeometricOp):
     """farthest move, as a share of the width and of the height"""
 
     def matrix(self, draws: Draws, size: tuple[int, int]) -> np.ndarray:
+        if self.spread != "uniform":
+            dy, dx = (np.rint(draws.symmetric(self.fraction * side, self.spread, self.sigmas)) for side in size)
+            return affine(dx=dx, dy=dy)
         across, down = round(self.fraction * size[1]), round(self.fraction * size[0])
         return affine(dx=draws.integers(-across, across), dy=draws.integers(-down, down))
 
@@ -131,19 +156,4 @@ class CropOrPad(GeometricOp):
 
     def matrix(self, draws: Draws, size: tuple[int, int]) -> np.ndarray:
         left, top, right, bottom = draws.uniform(-self.fraction, self.fraction, (4,)).T
-        return _fitting(left, top, 1 - left - right, 1 - top - bottom, size)
-
-
-class ResizedCrop(GeometricOp):
-    """Enlarges a random part of the frame to fill it."""
-
-    area: Annotated[ShareInterval, AfterValidator(_not_tiny)] = (0.5, 1.0)
-    """range of the part's share of the area"""
-    ratio: PositiveInterval = (0.75, 1.33)
-    """range of its width to height, relative to the frame's"""
-
-    def matrix(self, draws: Draws, size: tuple[int, int]) -> np.ndarray:
-        area = draws.uniform(*self.area)
-        ratio = np.clip(draws.log_uniform(*self.ratio), area, 1 / area)  # Any wider or taller would not fit.
-        width, height = np.sqrt(area * ratio), np.sqrt(area / ratio)
-        return _fitting(draws.uniform(0, 1 - width), draws.uniform(0, 1 - height), width, height, size)
+        return fitting(left, top, 1 - left - right, 1 - top - bottom, size)

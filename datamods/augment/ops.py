@@ -2,6 +2,7 @@
 
 import dataclasses
 from abc import abstractmethod
+from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -18,6 +19,16 @@ class Frame:
     size: tuple[int, int] | None  # Height and width; None for a vector.
     channels: int = 3
     value_range: tuple[float, float] = (0.0, 255.0)  # What 0 and 255 become in a finished batch.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Stored:
+    """What an op may know of some examples as they are stored, in the pixels of their pictures."""
+
+    size: tuple[int, int]  # The frame's height and width.
+    sides: np.ndarray  # [B, 2], each picture's width and height.
+    boxes: np.ndarray  # [B, 4], the (x0, y0, x1, y1) that the frame shows so far.
+    fields: Mapping[str, Any]
 
 
 def grey_or_rgb(frame: Frame) -> str | None:
@@ -47,6 +58,10 @@ class GeometricOp(Op):
     def matrix(self, draws: Draws, size: tuple[int, int]) -> np.ndarray:
         """Returns [B, 3, 3], usually from `affine`: maps (x, y) pixel offsets from the centre, y down."""
 
+    def reframe(self, draws: Draws, stored: Stored) -> np.ndarray | None:
+        """May return [B, 4]: another part of each stored picture for the frame to show, before any `matrix`."""
+        return None
+
 
 class ColourOp(Op):
     """Changes every pixel by one affine map of its colour."""
@@ -68,6 +83,18 @@ class PixelOp(Op):
     """Whether `apply` takes several examples, [B, (T,) H, W, C], with a row of `drawn` for each."""
     optical: ClassVar[bool] = False
     """Whether it acts before super-resolution's reduction, as a lens does, if only such ops are written before it."""
+    on_target: ClassVar[bool] = False
+    """Whether it changes super-resolution's target, and through that the input. Such ops act before the others."""
+    resizes: ClassVar[bool] = False
+    """Whether `apply` may return another height and width. Such ops replace super-resolution's reduction."""
+
+    unless: str | None = None
+    """the name of an earlier pixel op: this one applies only where that did not"""
+
+    @property
+    def restores(self) -> bool:
+        """Whether an op that `resizes` always ends at the size of the model's input."""
+        return False
 
     def model_post_init(self, _: object) -> None:
         if self.dtype is not None and np.dtype(self.dtype) not in (np.uint8, np.float32):

@@ -15,7 +15,7 @@ from datamods.settings import Interval, NonNegative, PositiveInterval, Share, Sh
 _LEAST_TAP = 5e-4  # A blur's taps below this are dropped: each is worth an eighth of a level at most.
 
 
-def _within(low: float, high: float) -> AfterValidator:
+def within(low: float, high: float) -> AfterValidator:
     def check(interval: tuple[float, float]) -> tuple[float, float]:
         if interval[0] < low or interval[1] > high:
             raise ValueError(f"values should lie between {low} and {high}")
@@ -28,20 +28,30 @@ class Noise(PixelOp):
     """Adds Gaussian noise."""
 
     stacked = True
-    std: NonNegative = 0.05
-    """standard deviation, in the units of the model's input"""
+    std: NonNegative | Interval = 0.05
+    """standard deviation, or a range of it, in the units of the value range"""
     clip: bool = True
     """keep pixels within their range"""
+    grey: Share = 0.0
+    """chance that all channels get the same noise"""
 
     def objection(self, frame: Frame) -> str | None:
-        return None
+        return "grey noise needs pictures" if self.grey and not frame.size else None
 
     def draw(self, draws: Draws, frame: Frame) -> np.ndarray:
-        return draws.bits((2,)).astype(np.uint32)
+        """Returns [B, 4]: two keys, the deviation and whether it is grey."""
+        keys, bounds = draws.bits((2,)).astype(np.uint32), np.broadcast_to(self.std, 2)
+        return np.column_stack([keys, draws.uniform(*bounds), draws.chance(self.grey)])
 
     def apply(self, values: np.ndarray, drawn: Any, frame: Frame) -> np.ndarray:
         bounds = (0, 255) if self.clip and frame.size else (-np.inf, np.inf)
-        return add_noise(values, drawn, self.std * 255 / (frame.value_range[1] - frame.value_range[0]), bounds)
+        keys, stds = drawn[:, :2].astype(np.uint32), drawn[:, 2] * 255 / (frame.value_range[1] - frame.value_range[0])
+        for row in drawn[:, 3].nonzero()[0].tolist():
+            plane = np.zeros((1, *values.shape[1:-1], 1), np.float32)
+            noise = add_noise(plane, keys[row : row + 1], stds[row : row + 1], (-np.inf, np.inf))[0]
+            values[row] += noise.repeat(values.shape[-1], axis=-1)
+            stds[row] = 0
+        return add_noise(values, keys, stds, bounds)
 
 
 class Erase(PixelOp):
@@ -73,7 +83,7 @@ class Blur(PixelOp):
     """Blurs with a Gaussian; for super-resolution, before the reduction."""
 
     optical, dtype = True, None
-    sigma: Annotated[Interval, _within(0, 10)] = (0.2, 2.0)
+    sigma: Annotated[Interval, within(0, 10)] = (0.2, 2.0)
     """range of its standard deviation, in pixels"""
 
     def draw(self, draws: Draws, frame: Frame) -> np.ndarray:
@@ -93,7 +103,7 @@ class Jpeg(PixelOp):
     """Encodes as a baseline JPEG with 4:2:0 chroma, and decodes it."""
 
     dtype = np.uint8
-    quality: Annotated[Interval, _within(1, 100)] = (30.0, 95.0)
+    quality: Annotated[Interval, within(1, 100)] = (30.0, 95.0)
     """range of libjpeg's quality"""
 
     def objection(self, frame: Frame) -> str | None:

@@ -36,6 +36,8 @@ class Drawn:
         """Changes [n, T, ...], in place if it can."""
         op, parameters = self.op, self.parameters[rows]
         values = _as_type(values, op.dtype) if frame.size else values
+        if op.resizes:  # Its examples come one at a time.
+            return np.array([[op.apply(picture, parameters[0], frame) for picture in values[0]]], values.dtype)
         if op.stacked:
             given = values if timed else values[:, 0]
             self._store(op.apply(given, parameters, frame), given)
@@ -139,10 +141,12 @@ class Images:
     ) -> None:
         self.canvas, self.name, self.placement, self.colours = canvas, name, placement, colours
         self.field, self.recoloured, self.derive = canvas.fields[name], recoloured, canvas.derive if derives else None
-        self.before = list(itertools.takewhile(lambda one: one.op.optical and derives, drawn))
-        self.after = drawn[len(self.before) :]
+        self.first = [one for one in drawn if one.op.on_target and derives]
+        rest = [one for one in drawn if not (one.op.on_target and derives)]
+        self.before = list(itertools.takewhile(lambda one: one.op.optical and derives, rest))
+        self.after, self.resizes = rest[len(self.before) :], any(one.op.resizes for one in drawn)
         choices = [placement.ways, recoloured, *(one.chosen for one in drawn)]
-        self._routes = _Routes(choices, math.prod(placement.shape), placement.pictures.together)
+        self._routes = _Routes(choices, math.prod(placement.shape), placement.pictures.together and not self.resizes)
 
     def render(self, start: int, stop: int) -> Batch:
         placement, field, timed = self.placement, self.field, self.placement.pictures.timed
@@ -156,14 +160,22 @@ class Images:
                 continue
             values = self._framed(rows, colours)
             if self.derive:
-                _write(values, made[name], places, field)
-                values = _as_type(self._spoiled(values, rows, self.before), self.canvas.derive_dtype)
-                values = np.require(self.derive[1](values if timed else values[:, 0]), np.float32, ["C", "W"])
-                values, name = values if timed else values[:, None], self.canvas.input
-                if name not in made:
-                    made[name] = aligned_empty((stop - start, *values.shape[1:]), np.float32)
-            _write(self._spoiled(values, rows, self.after), made[name], places, self.canvas.fields[name])
+                _write(values := self._spoiled(values, rows, self.first), made[name], places, field)
+                values, name = self._reduced(self._spoiled(values, rows, self.before)), self.canvas.input
+            values = self._spoiled(values, rows, self.after)
+            if name not in made:
+                made[name] = aligned_empty((stop - start, *values.shape[1:]), np.float32)
+            _write(values, made[name], places, self.canvas.fields[name])
         return {name: out if timed else out[:, 0] for name, out in made.items()}
+
+    def _reduced(self, values: np.ndarray) -> np.ndarray:
+        """Makes the input of the target, unless the ops do that."""
+        assert self.derive
+        if self.resizes:
+            return values
+        values, timed = _as_type(values, self.canvas.derive_dtype), self.placement.pictures.timed
+        values = np.require(self.derive[1](values if timed else values[:, 0]), np.float32, ["C", "W"])
+        return values if timed else values[:, None]
 
     def _clips(self, colours: np.ndarray | None) -> bool:
         """Interpolating 8 bits can overshoot by rounding. Other pictures keep whatever range they have."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from datamods.augment.augmenter import Augmenter
+from datamods.augment.augmenter import Augmenter, check_alternatives
 from datamods.augment.fields import Canvas, Field, mirror_order
 from datamods.augment.ops import Frame, Op
 from datamods.draws import Draws, root_key
@@ -52,6 +52,7 @@ def augment_image(
     if box is not None:
         examples["box"], fields["box"] = np.asarray(box, float).reshape(1, 4), Field("box")
     frame = Frame(size=(pixels.shape[0], pixels.shape[1]), channels=pixels.shape[2], value_range=(0, 1))
+    check_alternatives(ops)
     augmenter = Augmenter(ops, Canvas(fields=fields, frame=frame, reflect=fill is None, fill=255 * (fill or 0)))
     batch = augmenter.plan(examples, Draws(root_key(seed, "standalone"))).render(0, 1)
     return {name: value[0] for name, value in batch.items()}

@@ -122,16 +122,19 @@ class _Choice(NamedTuple):
 
 def _chosen(flags: argparse.Namespace, module: DataModule, ledger: Ledger | None) -> _Choice:
     keys, members = set(map(key_of, flags.overrides)), module.data.members
-    name = flags.split or ("test" if "data.test_path" in keys and module.test_path else "val")
+    given = [name for name in module.extra if f"data.extra.{name}" in keys and name in members]
+    if len(given) > 1 and not flags.split:
+        raise ConfigError(f"One set is scored at a time. Choose among {', '.join(given)} with --split.")
+    name = flags.split or "".join(given) or ("test" if "data.test_path" in keys and module.test_path else "val")
     other_data = "data.path" in keys
     if not other_data and (
         dividing := [key for key in keys if key.split(".")[:2][-1] in module.marked("divides") and key[:5] == "data."]
     ):
         raise ConfigError(f"{dividing[0]} cannot apply: a run is scored on its own splits. Drop it, or give data.path.")
     if name == "all":
-        given = module.data.evaluation_paths.values()
+        others = module.data.evaluation_paths.values()
         return _Choice(
-            name, [Split(one, one.index) for one in module.data.tables if one.source.path not in given], True
+            name, [Split(one, one.index) for one in module.data.tables if one.source.path not in others], True
         )
     if keys & {f"data.{name}_path", f"data.extra.{name}"} and name in members:
         return _Choice(name, members[name])
@@ -237,10 +240,10 @@ def run(flags: argparse.Namespace) -> None:
     rows, path = scorer.rows(split), ", ".join(part.table.source.path for part in module.data.members[split])
     with atomic_write(folder) as partial:
         partial.mkdir()
-        metrics = task.summarise(split, rows) | task.export(split, rows, partial)
+        metrics = task.summarise(split, rows) | scorer.exported(split, rows, partial)
         about = {"step": state["step"], "split": name, "path": path, "examples": len(module.split(split))}
         left_out = {"skipped": sum(len(table.skipped) for table in module.data.tables), "left_out_as_trained": trained}
-        demo = module.path is None and not getattr(module, f"{split}_path", None)
+        demo = module.path is None and split not in module.data.evaluation_paths
         runs.write_json(partial / runs.RESULT, about | {"metrics": finite(metrics), "demo_data": demo} | left_out)
     log.info("Step %d on %d examples of %s (%s): %s", state["step"], about["examples"], path, name, describe(metrics))
     log.info("Saved in %s", folder)

@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +38,15 @@ def build_task(config: Config, module: Any) -> "Task":
     return task
 
 
+def _if_taken(node: Config, **offers: Callable[[], Any]) -> dict[str, Any]:
+    """Returns the offered arguments that a node's target has a parameter for."""
+    try:
+        parameters = inspect.signature(hydra.utils.get_object(node["_target_"])).parameters
+    except (ImportError, ValueError, KeyError):  # `build` reports a bad target.
+        return {}
+    return {name: offer() for name, offer in offers.items() if name in parameters}
+
+
 def build_model(config: Config, task: "Task") -> Any:
     """Calls `model._target_`, giving it the task's `spec` if it has a parameter of that name."""
     import keras
@@ -44,10 +54,7 @@ def build_model(config: Config, task: "Task") -> Any:
 
     keras.utils.set_random_seed(config["seed"])
     node = {key: value for key, value in config["model"].items() if key != "task"}
-    extra = {}
-    with contextlib.suppress(ImportError, ValueError):  # `build` reports a bad target.
-        if "spec" in inspect.signature(hydra.utils.get_object(node["_target_"])).parameters:
-            extra = {"spec": task.spec}
+    extra = _if_taken(node, spec=lambda: task.spec)
     try:
         model = build(node, "model", **extra)
     except ValueError as error:
@@ -66,7 +73,7 @@ def build_model(config: Config, task: "Task") -> Any:
     return model
 
 
-def _optimizer(config: Config, model: Any, precision: str) -> Any:
+def _optimizer(config: Config, model: Any, precision: str, steps_per_epoch: float) -> Any:
     import keras
 
     for key in ("clipnorm", "global_clipnorm", "clipvalue", "gradient_accumulation_steps"):
@@ -74,7 +81,9 @@ def _optimizer(config: Config, model: Any, precision: str) -> Any:
             raise ConfigError(
                 f"optimizer.{key} would depend on the replicas. Use trainer.clip_norm or trainer.accumulate."
             )
-    schedule = {"learning_rate": build(config["schedule"], "schedule")} if config["schedule"] else {}
+    schedule: dict[str, Any] = {}
+    if node := config["schedule"]:
+        schedule["learning_rate"] = build(node, "schedule", **_if_taken(node, steps_per_epoch=lambda: steps_per_epoch))
     if decay := config["trainer"].get("ema"):
         if {"use_ema", "ema_momentum"} & config["optimizer"].keys():
             raise ConfigError("trainer.ema and optimizer.use_ema do the same. Keep one.")
@@ -109,7 +118,7 @@ def _conclude(loop: "Loop") -> dict[str, Any]:
     task, module, metrics = loop.task, loop.module, dict[str, float]()
     for split in scored_splits(module):
         rows = loop.rows(split)
-        scores = task.summarise(split, rows) | (task.export(split, rows, loop.folder) if loop.chief else {})
+        scores = task.summarise(split, rows) | loop.stepper.exported(split, rows, loop.folder if loop.chief else None)
         loop.summaries.scalars("train_split" if split == "train" else split, scores, loop.step)
         log.info("Final scores on %s: %s", split, describe(scores))
         metrics |= {name if split == "val" else f"{split}/{name}": value for name, value in scores.items()}
@@ -183,7 +192,8 @@ def _train(config: Config, folder: Path, record: dict[str, Any], saved: dict[str
                 f"{type(model).__name__} has a train_step of its own, which this trainer would never call. Put its "
                 "loss in a task (model.task), or train it with model.fit(module.train_pairs())."
             )
-        stepper = Stepper(strategy, task, model, options, _optimizer(config, model, precision))
+        optimizer = _optimizer(config, model, precision, task.module.steps_per_epoch / options.accumulate)
+        stepper = Stepper(strategy, task, model, options, optimizer)
     with contextlib.closing(Summaries(folder / "tensorboard" if chief else None, module.path is None)) as summaries:
         loop = Loop(stepper, folder, summaries, chief, alone=not several)
         about = (

@@ -67,6 +67,8 @@ def check_names(node: Any, key: str = "", target: Any = None) -> None:
     ours = {"task"} if key == "model" else set()
     given = [name for name in node if name not in _HYDRAS | ours]
     if target is not None and (known := _parameters(target)) is not None:
-        refuse_unknown(key, given, [*(name for name in known if name not in ("spec", "module")), *ours])
+        refuse_unknown(
+            key, given, [*(name for name in known if name not in ("spec", "module", "steps_per_epoch")), *ours]
+        )
     for name, value in node.items():
         check_names(value, f"{key}.{name}".lstrip("."), next(_nested(target, name), None) if name in given else None)

@@ -10,7 +10,7 @@ from hydra.errors import HydraException
 
 from datamods.formats.files import absolute, is_url
 
-_PATH_KEY = re.compile(r"resume|(?!data\.columns\.).*[._](path|dir)|data\.(head_boxes|extra\..*)")
+_PATH_KEY = re.compile(r"resume|(?!data\.columns\.).*[._](path|dir)|data\.(head_boxes|extra\w*\..*)")
 _MAYBE_PATH_KEY = re.compile(r"data\.(mean|skeleton)")
 
 
@@ -28,8 +28,8 @@ def flatten(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 def is_path(key: str, value: Any) -> bool:
     if _MAYBE_PATH_KEY.fullmatch(key):
-        return isinstance(value, str) and bool(re.search(r"[./]", value))
-    return bool(_PATH_KEY.fullmatch(key)) and not (key.endswith("low_path") and value == "bicubic")
+        return isinstance(value, str) and bool(re.search(r"[./]", value)) and not re.fullmatch(r"-?\d*\.\d*", value)
+    return bool(_PATH_KEY.fullmatch(key)) and not ("low_path" in key and value == "bicubic")
 
 
 def anchored(node: Any, key: str = "data") -> Any:
@@ -47,6 +47,7 @@ def quoted(text: str) -> str:
 
 def as_typed(override: str, sweeping: bool = False) -> str:
     """Quotes a path or a pattern that Hydra would reject or misread, such as `my data/é`, `a=b` or `2024_01`."""
+    override = re.sub(r"^(?=data\.extra\w*\.[^.=]+=)", "++", override)  # The user names these keys.
     name, equals, value = override.partition("=")
     if (
         not equals

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 # Settings whose files are not hashed here: the ledger covers the examples, and the cache changes no result.
-_NOT_SETTINGS_FILES = re.compile(r"resume|.*_target_|data\.(cache\..*|extra\..*|(.*_)?path|(image|video)_dir)")
+_NOT_SETTINGS_FILES = re.compile(r"resume|.*_target_|data\.(cache\..*|extra\w*\..*|(.*_)?path|(image|video)_dir)")
 _UNREBUILT = (
     "its splits cannot be rebuilt from its data. Either the files have changed, or the release that wrote it misread "
     "them, as by dropping some or taking the wrong labels"

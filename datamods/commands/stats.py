@@ -45,7 +45,12 @@ def run(flags: argparse.Namespace) -> None:
     if flags.out and not writes:
         raise ConfigError("--out writes a mean file, and this datamodule takes none, as data=clips does. Drop it.")
     file = new_path(flags.out, Path("outputs", "crop_mean.npy"))
-    module = (module.replace(mean=None) if writes else module).prepare()
+    normalises = [
+        key
+        for key in ("mean", "std")
+        if key in module.attributes() and type(module).model_fields[key].default in (None, "auto")
+    ]
+    module = module.replace(**dict.fromkeys(normalises)).prepare()
     count, examples, mean, spread, total = 0, 0, np.zeros(1), np.zeros(1), np.zeros(1)
     for inputs in tqdm(_inputs(module), "Reading", unit=" batches", leave=False, disable=None):
         rows = inputs.reshape(-1, inputs.shape[-1])
@@ -55,7 +60,8 @@ def run(flags: argparse.Namespace) -> None:
         mean, count, examples = mean + (own - mean) * share, count + len(rows), examples + len(inputs)
         if writes:
             total = total + inputs.sum(axis=0, dtype=np.float64)
-    log.info("The model's input over %d training examples, for each channel:", examples)
+    before = ", before data.mean and data.std" * bool(normalises)
+    log.info("The model's input over %d training examples%s, for each channel:", examples, before)
     log.info("mean: %s\nstd: %s", _shown(mean), _shown(np.sqrt(spread / count)))
     if writes:
         with atomic_write(file) as partial, open(partial, "wb") as stream:

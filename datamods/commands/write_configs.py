@@ -27,6 +27,7 @@ _EXAMPLES = {
     "sr": ("SuperResolution", "data.path=DIV2K_train_HR data.val_path=Set5/HR"),
     "clips": ("Clips", "data.path=ucfTrainTestlist/trainlist01.txt data.val_path=ucfTrainTestlist/testlist01.txt"),
     "pose": ("Pose", "data.path=people/train.json"),
+    "images": ("Images", "data.path=flowers"),
     "few_shot": ("FewShot", "data.path=omniglot/images_background data.episode.shots=1"),
     "embeddings": ("Embeddings", "data.path=features.npz"),
 }
@@ -56,7 +57,9 @@ def _text(value: Any) -> str:
 
 def _op(op: augment.Op, episodic: bool) -> dict[str, Any]:
     values = {"_target_": f"datamods.augment.{type(op).__name__}", **dict(op)}
-    return {key: value for key, value in values.items() if key != "part" or episodic}
+    return {
+        key: value for key, value in values.items() if (key != "part" or episodic) and (key, value) != ("unless", None)
+    }
 
 
 def _entry(key: str, value: Any, comment: str, indent: str, episodic: bool, shared: Any = None) -> Iterator[str]:

@@ -193,6 +193,12 @@ def resize(image: np.ndarray, size: tuple[int, int], method: Method = "antialias
     return bilinear(image, size, method)
 
 
+def resized_part(image: np.ndarray, box: np.ndarray, size: tuple[int, int], kernel: str) -> np.ndarray:
+    """Resizes the part (x0, y0, x1, y1) of uint8 RGB, with one of Pillow's filters, which reach beyond the part."""
+    part = box.clip(0, np.tile(image.shape[1::-1], 2)).tolist()
+    return np.asarray(Image.fromarray(image).resize(size[::-1], Image.Resampling[kernel.upper()], tuple(part)))
+
+
 def swap_red_and_blue(pixels: np.ndarray) -> np.ndarray:
     swapped = pixels.copy()  # Two strided copies are several times faster than one with a reversed last axis.
     swapped[..., 0], swapped[..., 2] = pixels[..., 2], pixels[..., 0]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from keras import layers, ops
 
 
@@ -9,9 +10,9 @@ def conv(x: Any, width: int, kernel: int = 3, stride: int = 1) -> Any:
     return layers.Conv2D(width, kernel, stride, "same", activation="relu", kernel_initializer="he_normal")(x)
 
 
-def rescale(x: Any, old: tuple[float, float], new: tuple[float, float] = (-1, 1), dtype: str | None = None) -> Any:
-    scale = (new[1] - new[0]) / (old[1] - old[0])
-    return layers.Rescaling(scale, new[0] - old[0] * scale, dtype=dtype)(x)
+def rescale(x: Any, old: tuple[Any, Any], new: tuple[float, float] = (-1, 1), dtype: str | None = None) -> Any:
+    scale = (new[1] - new[0]) / np.subtract(old[1], old[0])
+    return layers.Rescaling(scale.tolist(), (new[0] - old[0] * scale).tolist(), dtype=dtype)(x)
 
 
 def places(x: Any) -> Any:

@@ -35,7 +35,7 @@ def upscaler(spec: Spec, width: int = 32, blocks: int = 3) -> keras.Model:
         x = layers.Add()([x, layers.Conv2D(width, 3, padding="same", kernel_initializer="zeros")(conv(x, width))])
     # 16 bits cannot tell all 256 levels apart, so the picture itself stays in float32.
     detail = layers.Conv2DTranspose(3, spec.scale, spec.scale, kernel_initializer="zeros", dtype="float32")(x)
-    plain = rescale(low, spec.input_range, spec.output_range, dtype="float32")
+    plain = rescale(low, spec.input_bounds or spec.input_range, spec.output_range, dtype="float32")
     plain = layers.UpSampling2D(spec.scale, interpolation="bilinear", dtype="float32")(plain)
     return keras.Model(low, layers.Add(dtype="float32")([plain, detail]), name="upscaler")
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from datamods.augment import Op
-from datamods.augment.augmenter import Augmenter
+from datamods.augment.augmenter import Augmenter, check_alternatives
 from datamods.augment.plan import Plan
 from datamods.draws import Draws
 from datamods.errors import ConfigError
@@ -26,6 +26,7 @@ class Batcher:
 
     def _augmenter(self, training: bool, augmented: bool, part: str = "both") -> Augmenter:
         ops = self._module.ops() if augmented else {}
+        check_alternatives(self._module.augment or {})
         for name, op in ops.items():
             if type(op) is Op:
                 raise ConfigError(

@@ -20,7 +20,7 @@ from datamods.pipeline.listing.records import list_by_folder
 from datamods.pipeline.listing.table import SPLITS
 from datamods.pipeline.source import ListedSource, Source
 from datamods.pipeline.splits import Split, without_shared_files
-from datamods.pipeline.splitting import Members, Splits
+from datamods.pipeline.splitting import Members, Splits, path_setting
 from datamods.pipeline.table import JoinedTable, Table
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class Data:
         self._module, self.divides, self.warns, self.notes = module, True, True, list[str]()
         self._tables: dict[tuple[int, int], Table] = {}
         paths = [*(module.path if isinstance(module.path, list) else [module.path]), module.val_path, module.test_path]
-        items = (path for path in paths if isinstance(path, FromIndexable))
+        items = (path for path in (*paths, *module.extra.values()) if isinstance(path, FromIndexable))
         self._items = {f"{path!r}{f' {number}' * (number > 1)}": path for number, path in enumerate(items, 1)}
         self._used_hints: set[str] = set()
         self.local = LocalCopies(module.cache, module.unpacks)
@@ -78,7 +78,7 @@ class Data:
 
     @functools.cached_property
     def evaluation_paths(self) -> dict[str, str]:
-        paths = {"val": self._module.val_path, "test": self._module.test_path, **self._splitter().extra}
+        paths = {"val": self._module.val_path, "test": self._module.test_path, **self._module.extra}
         return {name: self._named(path) for name, path in paths.items() if path}
 
     def hints(self, path: str) -> Hints:
@@ -204,7 +204,7 @@ class Data:
             elif len(train) and self.divides:
                 raise ConfigError(
                     f"The {name} data is the training data itself, so its scores would say nothing of unseen data. "
-                    f"Unset data.{name}_path. With data.val_fraction=0, the training data is scored as such."
+                    f"Unset {path_setting(name)}. With data.val_fraction=0, the training data is scored as such."
                 )
         for name, other in (splits | given).items():
             if group and self.divides and name != "train" and len(other):

@@ -21,6 +21,7 @@ from datamods.pipeline.feed import Batch, finished
 from datamods.pipeline.indexable import FromIndexable
 from datamods.pipeline.labelling import class_caption
 from datamods.pipeline.listing.hints import SplitNames
+from datamods.pipeline.listing.table import SPLITS
 from datamods.pipeline.sampling import Picks, Shuffled
 from datamods.pipeline.source import Source
 from datamods.pipeline.splits import Split
@@ -47,6 +48,18 @@ def _captures(pattern: str) -> str:
     return pattern
 
 
+def _split_names(paths: dict[str, Any]) -> dict[str, Any]:
+    for name in paths:
+        if name in (*SPLITS, "all") or not re.fullmatch(r"\w[\w-]*", name):
+            raise ValueError(
+                f"'{name}' cannot name a set. Use letters, digits, _ and -, and not train, val, test or all"
+            )
+    return paths
+
+
+Extra = Annotated[dict[str, DataPath | None], pydantic.AfterValidator(_split_names), OF_THE_FILES]
+
+
 class DataModule(Settings):
     """Gives train and evaluation pipelines. A batch is a pure function of the data, the settings and the step."""
 
@@ -58,6 +71,8 @@ class DataModule(Settings):
     """separate validation data"""
     test_path: DataPath | None = None
     """separate test data, scored once when training ends"""
+    extra: Extra = {}
+    """more evaluation sets, each under a name of yours, scored when training ends"""
     val_fraction: Annotated[Fraction, DIVIDES] = 0.1
     """share of path that is held out if nothing else gives validation data; the same for every seed"""
     split_names: Annotated[SplitNames, DIVIDES, Mark("hint", "splits")] = pydantic.Field(SplitNames(), alias="splits")
@@ -134,6 +149,10 @@ class DataModule(Settings):
         """Makes the final fields of one batch of augmented NumPy arrays. Several threads call it at once."""
         return batch
 
+    def weighted_pair(self, batch: Batch) -> tuple[Any, Any, Any]:
+        """Returns a batch of tensors as Keras' (inputs, targets, sample weights), where some targets are unknown."""
+        raise ConfigError(f"Every target of {type(self).__name__} is known, so it has no weights. Drop weights=True.")
+
     def caption(self, example: Batch) -> str:
         names = "label" in example and self.class_names
         return class_caption(names, example["label"]) if names else f"#{example['index']}"
@@ -168,17 +187,18 @@ class DataModule(Settings):
         """`eval_batches` as tensors, with a `context` as for `train_dataset`."""
         return tf_data().as_dataset(self.batcher.evaluation(split, context))
 
-    def train_pairs(self, start_step: int = 0) -> "Dataset":
-        """`train_dataset` as (inputs, targets), for Keras' `fit` with `steps_per_epoch`."""
-        return tf_data().as_pairs(self.train_dataset(start_step), self.pair)
+    def train_pairs(self, start_step: int = 0, weights: bool = False) -> "Dataset":
+        """`train_dataset` as (inputs, targets), and `weights` if asked, for Keras' `fit` with `steps_per_epoch`."""
+        return tf_data().as_pairs(self.train_dataset(start_step), self.weighted_pair if weights else self.pair)
 
-    def eval_pairs(self, split: str = "val") -> "Dataset":
+    def eval_pairs(self, split: str = "val", weights: bool = False) -> "Dataset":
         """`eval_dataset` as (inputs, targets) with the padding removed, so that Keras counts each example once.
 
         With mixing on, labels are rows of class weights, as in `train_pairs`.
         """
         classes = self.num_classes if any(isinstance(op, MixingOp) for op in self.ops().values()) else None
-        return tf_data().as_pairs(tf_data().unpadded(self.eval_dataset(split), classes), self.pair)
+        dataset = tf_data().unpadded(self.eval_dataset(split), classes)
+        return tf_data().as_pairs(dataset, self.weighted_pair if weights else self.pair)
 
     def sample(self, positions: np.ndarray, augmented: bool = True, redraw: int = 0) -> Batch:
         """Returns the NumPy batch at these positions of the training order; `redraw` above 0 varies the draws."""
@@ -230,14 +250,18 @@ class DataModule(Settings):
         """Whether a row of a batch holds several examples."""
         return self.batcher.sampler.examples_each > 1
 
-    @property
-    def input_range(self) -> tuple[float, float]:
-        """The bounds of the model's input, before any noise that is not clipped. Vectors have none."""
+    @functools.cached_property
+    def input_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """What black and white are in the model's input, for each channel if they differ. Vectors have no bounds."""
         canvas = self.canvas(training=False)
         if not (field := canvas.fields.get(canvas.input)) or field.kind != "image":
-            return -np.inf, np.inf
-        (low, high), mean = canvas.frame.value_range, np.asarray(0 if field.mean is None else field.mean)
-        return low - float(mean.max()), high - float(mean.min())
+            return np.array(-np.inf), np.array(np.inf)
+        return dataclasses.replace(field, value_range=canvas.frame.value_range).bounds
+
+    @property
+    def input_range(self) -> tuple[float, float]:
+        """The least and the most of the model's input, before any noise that is not clipped."""
+        return float(self.input_bounds[0].min()), float(self.input_bounds[1].max())
 
 
 def tf_data() -> Any:

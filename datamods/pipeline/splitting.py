@@ -8,6 +8,7 @@ import numpy as np
 
 from datamods.errors import ConfigError, DataError
 from datamods.pipeline.groups import groups_of
+from datamods.pipeline.listing.table import SPLITS
 from datamods.pipeline.source import Source
 from datamods.pipeline.splits import Split, divided, held_out
 from datamods.pipeline.table import Table
@@ -16,13 +17,16 @@ Splits = dict[str, Split]
 Members = dict[str, list[Split]]  # Each split's examples, table by table.
 
 
+def path_setting(split: str) -> str:
+    return f"data.{split}_path" if split in SPLITS else f"data.extra.{split}"
+
+
 @dataclasses.dataclass(frozen=True)
 class ByExample:
-    """Holds out a `fraction` of the examples, in whole groups. `extra` gives the paths of more evaluation splits."""
+    """Holds out a `fraction` of the examples, in whole groups."""
 
     fraction: float
     group: str | None
-    extra: Mapping[str, str | None] = dataclasses.field(default_factory=dict, kw_only=True)
 
     separates_classes: ClassVar[bool] = (
         False  # Whether a class that the data keeps for evaluation is no training class.

@@ -110,7 +110,7 @@ class DirectTable(Table):
     @property
     def at_once(self) -> int | None:
         """Clips decode only the frames that are used."""
-        whole = any(-1 in shape and len(shape) < 4 for _, shape in self.types.values())
+        whole = any(-1 in shape and 1 < len(shape) < 4 for _, shape in self.types.values())
         return self.source.block if whole and not self.cached else None
 
     def fetched(self, index: np.ndarray, names: Sequence[str]) -> dict[str, list[Any]]:

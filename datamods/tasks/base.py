@@ -28,6 +28,7 @@ class Spec:
     scale: int = 1  # Super-resolution: output pixels to one input pixel.
     input_range: tuple[float, float] = (0.0, 1.0)
     output_range: tuple[float, float] = (0.0, 1.0)
+    input_bounds: tuple[Any, Any] | None = None  # Black and white in each channel, where `data.mean` makes them differ.
 
 
 class Task(ABC):
@@ -93,6 +94,10 @@ class Task(ABC):
     def export(self, split: str, rows: Rows, folder: Path) -> dict[str, float]:
         """Writes predictions into `folder` after a final evaluation, and returns any metrics that come of that."""
         return {}
+
+    def second_pass(self, split: str) -> "Task | None":
+        """Returns a task that runs the model over other inputs after a final evaluation, and then only exports."""
+        return None
 
     def projection(self, model: keras.Model, split: str) -> tuple[np.ndarray, Sequence[str]] | None:
         """Returns vectors [N, D] and their labels for TensorBoard's projector."""

@@ -55,7 +55,8 @@ class Classification(Task):
     @functools.cached_property
     def spec(self) -> Spec:
         inputs, _ = self.module.pair(self.module.eval_dataset(next(iter(self.module.splits))).element_spec)
-        return Spec(tuple(inputs.shape[1:]), (self.module.num_classes,), input_range=self.module.input_range)
+        shape = getattr(self.module, "input_shape", None) or tuple(inputs.shape[1:])  # Its views may differ in size.
+        return Spec(shape, (self.module.num_classes,), input_range=self.module.input_range)
 
     def loss(self, batch: Batch, outputs: tf.Tensor) -> tf.Tensor:
         labels = batch["label"]

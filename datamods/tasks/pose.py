@@ -5,21 +5,28 @@ import functools
 import importlib.util
 import io
 import json
+import math
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from datamods import pictures
+from datamods.errors import ConfigError
 from datamods.formats.files import atomic_write
+from datamods.formats.jpeg import DEFAULT_QUALITY
 from datamods.formats.text import read_json
 from datamods.modules.pose.coco import scorable, with_own_ids
+from datamods.modules.pose.detections import DetectionSource, coco_part, detections, rescored, survivors
 from datamods.modules.pose.module import Pose
-from datamods.modules.pose.sources import SCORING, AnnotationSource
+from datamods.modules.pose.sources import SCORING
 from datamods.pipeline.feed import Batch
+from datamods.pipeline.splits import Split
 from datamods.tasks.base import Rows, Spec, Task
 from datamods.tasks.peaks import decode_heatmaps
+from datamods.tf_data.datasets import known_maps
 
 _PCK_THRESHOLDS = (0.05, 0.1, 0.2)
 _NOT_IN_PCKH = ("pelvis", "thorax")
@@ -36,17 +43,20 @@ def oks(rows: Rows, sigmas: list[float]) -> np.ndarray:
     return (similarity * rows["scored"]).sum(axis=1)[counts > 0] / counts[counts > 0]
 
 
-def coco_results(rows: Rows) -> list[dict[str, Any]]:
+def coco_results(rows: Rows, scores: np.ndarray | None = None) -> list[dict[str, Any]]:
     """Returns predictions in COCO's results format, where a coordinate is the number of a pixel."""
     joints = np.dstack([rows["predicted"].astype(np.float64) - 0.5, rows["confidence"]]).round(3)
+    scores = joints[..., 2].mean(axis=1) if scores is None else scores
     return [
-        {"image_id": image, "category_id": category, "keypoints": person.ravel().tolist(), "score": person[:, 2].mean()}
-        for (image, category), person in zip(rows["coco_ids"].tolist(), joints)
+        {"image_id": image, "category_id": category, "keypoints": person.ravel().tolist(), "score": score}
+        for (image, category), person, score in zip(rows["coco_ids"].tolist(), joints, scores.tolist())
     ]
 
 
-def coco_average_precision(raw: dict[str, Any], results: list[dict[str, Any]], sigmas: list[float]) -> dict[str, float]:
-    """Runs pycocotools on the photos and categories that `results` cover."""
+def coco_average_precision(
+    raw: dict[str, Any], results: list[dict[str, Any]], sigmas: list[float], photos: list[int] | None = None
+) -> dict[str, float]:
+    """Runs pycocotools on the categories that `results` cover, and on their photos unless others are given."""
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
@@ -55,7 +65,7 @@ def coco_average_precision(raw: dict[str, Any], results: list[dict[str, Any]], s
     with contextlib.redirect_stdout(io.StringIO()):
         truth.createIndex()
         scorer = COCOeval(truth, truth.loadRes(results), "keypoints")
-        scorer.params.imgIds = sorted({result["image_id"] for result in results})
+        scorer.params.imgIds = photos or sorted({result["image_id"] for result in results})
         scorer.params.kpt_oks_sigmas = np.array(sigmas)
         scorer.evaluate()
         scorer.accumulate()
@@ -63,30 +73,62 @@ def coco_average_precision(raw: dict[str, Any], results: list[dict[str, Any]], s
     return dict(zip(("coco_ap", "coco_ap50", "coco_ap75"), map(float, scorer.stats)))
 
 
+def _detected(module: Pose) -> dict[str, DetectionSource]:
+    if not module.layout.sigmas or not importlib.util.find_spec("pycocotools"):
+        raise ConfigError(
+            "data.boxes_path needs a skeleton with sigmas, and pycocotools from our `pose` extra. Unset it."
+        )
+    scored = {name: split for name, split in module.splits.items() if name != "train"} or module.splits
+    return detections(module.data.local(str(module.boxes_path)), scored)
+
+
 def _stages(outputs: Any) -> list[Any]:
     return list(outputs) if isinstance(outputs, list | tuple) else [outputs]
 
 
 class PoseEstimation(Task):
-    """Image [H, W, 3] to heatmaps [h, w, J + 1], or a list of them, one for each stage, with the best last."""
+    """Image [H, W, 3] to heatmaps [h, w, maps], or a list of them, one for each stage, with the best last.
+
+    With `flip_test`, evaluation averages the maps with those of the mirror image.
+    """
 
     data = Pose
     objective = "pck@0.1"
 
+    def __init__(self, module: Pose, flip_test: bool = False) -> None:
+        super().__init__(module)
+        self.flip_test, self._joints = flip_test, len(module.layout.names)
+        if flip_test and (module.layout.mirror is None or module.has_directions):
+            raise ConfigError(
+                "model.task.flip_test must know which joints swap in a mirror, and cannot mirror a limb field. "
+                "Set data.skeleton, or set it to false."
+            )
+        self._detected = _detected(module) if module.boxes_path else {}
+
     @functools.cached_property
     def spec(self) -> Spec:
-        joints = len(self.module.layout.names)
-        return Spec((*self.module.frame, 3), (*self.module.map_size, joints + 1), input_range=self.module.value_range)
+        maps = (*self.module.map_size, self._joints + self.module.background)
+        return Spec((*self.module.frame, 3), maps, input_range=self.module.input_range)
+
+    def predict(self, model: keras.Model, batch: Batch, training: bool) -> Any:
+        """Pixels have their centres at halves, so mirrored maps need no shift."""
+        outputs = super().predict(model, batch, training)
+        if training or not self.flip_test:
+            return outputs
+        order = [*self.module.layout.mirror, self._joints][: self.spec.output_shape[-1]]
+        return tf.nest.map_structure(
+            lambda own, mirrored: (own + tf.gather(mirrored[:, :, ::-1], order, axis=-1)) / 2,
+            outputs,
+            self.call(model, batch["image"][:, :, ::-1], training),
+        )
 
     def loss(self, batch: Batch, outputs: Any) -> tf.Tensor:
-        """The squared error of each map that is known. The background is known only if every joint's map is."""
-        known = batch["visible"] | tf.reduce_any(tf.not_equal(batch["heatmaps"][..., :-1], 0.0), axis=[1, 2])
-        weights = tf.cast(tf.concat([known, tf.reduce_all(known, axis=1, keepdims=True)], axis=1), tf.float32)
+        """The squared error of each map that is known."""
         errors = [tf.reduce_sum((stage - batch["heatmaps"]) ** 2, axis=[1, 2]) for stage in _stages(outputs)]
-        return tf.reduce_mean(sum(errors) / len(errors) * weights, axis=1)
+        return tf.reduce_mean(sum(errors) / len(errors) * known_maps(batch), axis=1)
 
     def _points(self, heatmaps: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        points, heights = decode_heatmaps(heatmaps[..., :-1])
+        points, heights = decode_heatmaps(heatmaps[..., : self._joints])
         return points * np.float32(np.divide(self.module.frame, self.module.map_size)[::-1]), heights
 
     def score(self, batch: Batch, outputs: Any) -> dict[str, tf.Tensor]:
@@ -107,20 +149,46 @@ class PoseEstimation(Task):
 
     def export(self, split: str, rows: Rows, folder: Path) -> dict[str, float]:
         """Scores by COCO's rules, if the split comes from one file in its format."""
-        part, sigmas = self.module.split(split), self.module.layout.sigmas
-        if not isinstance(source := part.table.source, AnnotationSource):
+        if not (part := coco_part(self.module.split(split))):
             return {}
-        first, last = (source.place(int(index))[0] for index in part.index[[0, -1]])
-        if first is not last or not first.people.coco:
-            return {}
-        raw, results = read_json(first.path, "segmentation"), coco_results(rows)
+        raw, results, sigmas = read_json(part.path, "segmentation"), coco_results(rows), self.module.layout.sigmas
         with atomic_write(folder / f"keypoints_{split}_results.json") as partial:
             partial.write_text(json.dumps(with_own_ids(raw, results)))
         if not sigmas or not importlib.util.find_spec("pycocotools"):
             return {}
         return coco_average_precision(raw, results, sigmas)
 
+    def second_pass(self, split: str) -> Task | None:
+        if split not in self._detected:
+            return None
+        module = self.module.replace(
+            **self.module.fitted(),
+            boxes_path=None,
+            head_boxes=None,
+            skip_bad=False,
+            store="raw",
+            store_quality=DEFAULT_QUALITY,
+        )
+        table = module.data.open(self._detected[split])
+        module.data.assign({split: [Split(table, table.index)]})
+        return _OnDetections(module, self.flip_test)
+
     def draw(self, example: Batch, output: Any) -> np.ndarray:
         heatmaps = _stages(output)[-1]
         predicted = {"keypoints": self._points(heatmaps[None])[0].numpy()[0], "heatmaps": heatmaps}
         return pictures.sheet([[self.module.draw(example)], [self.module.draw(example | predicted)]], gap=2)
+
+
+class _OnDetections(PoseEstimation):
+    def export(self, split: str, rows: Rows, folder: Path) -> dict[str, float]:
+        """Suppression takes a pose's area to be its frame's, as HRNet does."""
+        source, sigmas = self.module.split(split).table.source, self.module.layout.sigmas
+        scores = rescored(source.boxes[:, -1], rows["confidence"].astype(np.float64))
+        areas = rows["to_source"][:, 0].prod(axis=1, dtype=np.float64) * math.prod(self.module.frame)
+        kept = survivors(rows["coco_ids"][:, 0], rows["predicted"].astype(np.float64), areas, scores, sigmas)
+        raw = read_json(source.annotations, "segmentation")
+        results = coco_results({name: values[kept] for name, values in rows.items()}, scores[kept])
+        with atomic_write(folder / f"keypoints_{split}_detector_results.json") as partial:
+            partial.write_text(json.dumps(with_own_ids(raw, results)))
+        metrics = coco_average_precision(raw, results, sigmas, source.photos)
+        return {f"detector_{name}": value for name, value in metrics.items()}

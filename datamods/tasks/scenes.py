@@ -40,7 +40,7 @@ class Segmentation(Task):
     def spec(self) -> Spec:
         shape = self.module.image_shape[-3:]
         return Spec(
-            shape, (*shape[:2], None), input_range=self.module.value_range, output_range=self.module.value_range
+            shape, (*shape[:2], None), input_range=self.module.input_range, output_range=self.module.input_range
         )
 
     def predict(self, model: keras.Model, batch: Batch, training: bool) -> Any:
@@ -105,5 +105,5 @@ class Decomposition(Segmentation):
         return tf.reduce_mean(tf.reshape(outputs[0] - batch["image"], [outputs[0].shape[0], -1]) ** 2, axis=1)
 
     def draw(self, example: Batch, output: Any) -> np.ndarray:
-        reconstruction = pictures.enlarged(pictures.to_pixels(output[0], self.module.value_range))
+        reconstruction = pictures.enlarged(pictures.to_pixels(output[0], self.module.input_bounds))
         return pictures.beside(super().draw(example, output), reconstruction)

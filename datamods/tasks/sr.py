@@ -2,6 +2,7 @@
 
 import functools
 import logging
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 _PERFECT = 100.0  # PSNR has no value for an exact match, and a flat image gives one.
 
 
-def _levels(values: tf.Tensor, bounds: tuple[float, float]) -> tf.Tensor:
+def _levels(values: tf.Tensor, bounds: tuple[Any, Any]) -> tf.Tensor:
     return tf.floor(tf.clip_by_value((values - bounds[0]) * (255 / (bounds[1] - bounds[0])), 0.0, 255.0) + 0.5)
 
 
@@ -89,7 +90,9 @@ class Upscaling(Task):
 
     @functools.cached_property
     def spec(self) -> Spec:
-        return Spec((None, None, 3), (None, None, 3), self.module.scale, self.module.low_range, self.module.high_range)
+        module, shape = self.module, (None, None, 3)
+        bounds = tuple(one.tolist() for one in module.input_bounds) if module.mean or module.std else None
+        return Spec(shape, shape, module.scale, module.input_range, module.high_range, bounds)
 
     def loss(self, batch: Batch, outputs: tf.Tensor) -> tf.Tensor:
         errors = tf.abs(outputs - batch["high"])
@@ -97,7 +100,7 @@ class Upscaling(Task):
 
     def score(self, batch: Batch, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
         scale, high_range = self.module.scale, self.module.high_range
-        bicubic = _levels(enlarge_bicubic(_levels(batch["low"], self.module.low_range), scale), (0, 255))
+        bicubic = _levels(enlarge_bicubic(_levels(batch["low"], self.module.input_bounds), scale), (0, 255))
         images = (_levels(batch["high"], high_range), _levels(outputs, high_range), bicubic)
         truth, ours, plain = (luma(image, batch["grey"])[:, scale:-scale, scale:-scale] for image in images)
         scores = {}

@@ -67,5 +67,14 @@ def as_pairs(dataset: tf.data.Dataset, pair: Callable[[Batch], Any]) -> tf.data.
     return dataset.map(no_autograph(lambda batch: pair(batch)))
 
 
+def known_maps(batch: Batch) -> tf.Tensor:
+    """Returns [B, maps]: 1 for each heatmap that is known. A background is only if every joint's map is."""
+    joints, maps = batch["visible"].shape[-1], batch["heatmaps"]
+    known = batch["visible"] | tf.reduce_any(tf.not_equal(maps[..., :joints], 0.0), axis=[1, 2])
+    return tf.cast(tf.concat([known, tf.reduce_all(known, axis=1, keepdims=True)], axis=1), tf.float32)[
+        :, : maps.shape[-1]
+    ]
+
+
 def first_true(masks: tf.Tensor, axis: int) -> tf.Tensor:
     return tf.argmax(masks, axis=axis, output_type=tf.int32)

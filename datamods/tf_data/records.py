@@ -11,7 +11,7 @@ from datamods.formats.example import Features
 from datamods.formats.files import PathLike, find_files
 from datamods.formats.images import decode_image, resize
 from datamods.formats.kinds import RECORDS, kind_of
-from datamods.modules.few_shot.meta_dataset import record_embedding, record_image
+from datamods.labelled.meta_dataset import record_embedding, record_image
 from datamods.modules.scenes.records import decode_scene, layout_of
 
 

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -72,6 +73,14 @@ class Scorer:
                 left -= len(valid)
                 bar.update(valid.sum())
         return self.task.joined(split, {name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+
+    def exported(self, split: str, rows: Rows, folder: Path | None) -> dict[str, float]:
+        """Has the task write its predictions, and returns any metrics of that. Other workers give no `folder`."""
+        metrics = self.task.export(split, rows, folder) if folder else {}
+        if task := self.task.second_pass(split):
+            scorer = Scorer(self.strategy, task, self.model, self.options)
+            metrics |= scorer.exported(split, scorer.rows(split, bool(folder)), folder)
+        return metrics
 
 
 class Stepper(Scorer):

@@ -45,7 +45,7 @@ def test_painting_writes_its_own_rows_and_no_other(seed, frames, height, width, 
     out[...], expected = -7, np.full(out.shape, -7.0)
     paint(
         Windows.of(pictures),
-        Target(out, rows, shift, np.float32(2), final),
+        Target(out, rows, shift, np.full(shift.shape[-1], 2, np.float32), final),
         colours if recoloured else None,
         True,
         mirrored,

@@ -17,7 +17,7 @@ from datamods.commands.config import build, compose
 from datamods.commands.console import override
 from datamods.commands.write_configs import rendered
 from datamods.conf_dir import CONF
-from datamods.modules.few_shot.meta_dataset import read_spec
+from datamods.labelled.meta_dataset import read_spec
 from datamods.training.summaries import Summaries
 from tests.support import (
     SMALL,

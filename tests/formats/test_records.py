@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from datamods import DataError
 from datamods.formats import tfrecord
 from datamods.formats.example import Features, serialize
-from datamods.modules.few_shot.meta_dataset import record_embedding
+from datamods.labelled.meta_dataset import record_embedding
 from tests.mutation import mutations
 from tests.support import example, write_records
 

@@ -11,8 +11,8 @@ from datamods import DataError
 from datamods.formats.arrays import read_array
 from datamods.formats.kinds import is_video
 from datamods.formats.text import read_json
+from datamods.labelled.meta_dataset import read_spec, write_dataset
 from datamods.modules.clips.lists import VideoList, read_class_index
-from datamods.modules.few_shot.meta_dataset import read_spec, write_dataset
 from datamods.modules.pose.annotations import read_annotations
 from datamods.modules.pose.skeletons import skeleton_from_names
 from datamods.modules.pose.subjects import Person

@@ -6,8 +6,8 @@ from scipy import stats
 
 from datamods import DataError, Episode
 from datamods.draws import Draws, mix, root_key
+from datamods.labelled.meta_dataset import DatasetSpec, read_spec
 from datamods.modules.few_shot.episodes import Classes, EpisodeSampler, distinct, sample_episodes
-from datamods.modules.few_shot.meta_dataset import DatasetSpec, read_spec
 
 VARIABLE = Episode(ways=None, shots=None, queries=None)
 

@@ -144,7 +144,7 @@ cv2.setNumThreads(7)
 for name, overrides in { {name: small(name) for name in SMALL} }.items():
     module = datamods.load(name, *overrides)
     assert next(module.train_batches()) and list(module.eval_batches("val"))
-    for command in (["check"], ["stats"], ["convert", "--out", name + "-records"], ["cache"]):
+    for command in (["check"], ["stats"], *[["convert", "--out", name + "-records"]] * (name != "images"), ["cache"]):
         more = {{"pose": ["data.size=32"], "clips": ["data.record_shape=[2,8,8]"]}}.get(name, [])
         main([*command, "data=" + name, *overrides, *more])
 assert not {{"tensorflow", "keras", "tensorboard"}} & set(sys.modules) and cv2.getNumThreads() == 7

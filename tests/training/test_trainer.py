@@ -44,7 +44,7 @@ def test_every_datamodule_trains_with_augmentation_and_its_model_loads_anywhere(
     )
     assert result("slots-run")["supervision"] == "unsupervised"
     script = "import glob, keras; print(len([keras.models.load_model(f) for f in glob.glob('*-run/model.keras')]))"
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "7\n"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "8\n"
 
 
 def test_a_quiet_console_a_full_run_folder_and_a_plain_word_on_demo_data():

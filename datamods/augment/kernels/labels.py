@@ -23,10 +23,18 @@ def _reached(centre: float, sigma: float, side: int) -> tuple[int, int]:
 
 @kernel
 def _heatmaps(
-    points: Array, visible: Array, sigma: float, height: int, across: Array, spans: Array, row: Array, out: Array
+    points: Array,
+    visible: Array,
+    sigma: float,
+    height: int,
+    channels: int,
+    across: Array,
+    spans: Array,
+    row: Array,
+    out: Array,
 ) -> None:
     (joints, width), place = across.shape, 0
-    depth, length, spread = uint64(joints + 1), width * (joints + 1), -0.5 / sigma**2
+    depth, length, spread = uint64(channels), width * channels, -0.5 / sigma**2
     for at in range(len(points)):
         for joint in range(joints):
             spans[joint, 0], spans[joint, 1] = _reached(points[at, joint, 0], sigma, width)
@@ -38,7 +46,7 @@ def _heatmaps(
             background = first + uint64(joints)
             for i in range(uint64(length)):
                 row[first + i] = 0
-            for column in range(uint64(width)):
+            for column in range(uint64(width if channels > joints else 0)):
                 row[background + depth * column] = 1
             for joint in range(joints):
                 if spans[joint, 2] <= y < spans[joint, 3]:
@@ -46,22 +54,25 @@ def _heatmaps(
                     for column in range(uint64(spans[joint, 0]), uint64(spans[joint, 1])):
                         peak, pixel = down * across[uint64(joint), column], depth * column
                         row[first + pixel + uint64(joint)] = peak
-                        row[background + pixel] = min(row[background + pixel], float32(1) - peak)
+                        if channels > joints:
+                            row[background + pixel] = min(row[background + pixel], float32(1) - peak)
             stream(row, out, place, length, 0, len(out))
             place += length
     finish_streaming()
 
 
-def render_heatmaps(points: Array, visible: Array, size: tuple[int, int], sigma: float) -> Array:
-    """Returns float32 [B, h, w, J + 1] from `points` [B, J, 2] in heatmap pixels, with the background last."""
+def render_heatmaps(
+    points: Array, visible: Array, size: tuple[int, int], sigma: float, background: bool = True
+) -> Array:
+    """Returns float32 [B, h, w, J] from `points` [B, J, 2] in heatmap pixels, and any `background` after those."""
     count, joints = visible.shape
     if points.shape != (count, joints, 2) or not sigma > 0:
         raise ValueError(MISFIT)
-    out = aligned_empty((count, *size, joints + 1), np.float32)
+    out = aligned_empty((count, *size, joints + background), np.float32)
     scratch = np.empty((joints, size[1]), np.float32), np.empty((joints, 4), int)
     row = np.empty(size[1] * (joints + 1) + LINE, np.float32)
     points, visible = np.array(points, np.float32, order="C"), np.array(visible, bool, order="C")
-    _heatmaps(points, visible, float(sigma), size[0], *scratch, row, out.ravel())
+    _heatmaps(points, visible, float(sigma), size[0], joints + background, *scratch, row, out.ravel())
     return out
 
 

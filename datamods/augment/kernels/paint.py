@@ -39,7 +39,7 @@ class Target(NamedTuple):
     out: Array  # float32 [N, T, H, W, C]
     rows: Array  # [n]
     shift: Array = np.zeros((1, 1, 1), np.float32)  # [1 or T, 1 or H, 1 or W·C]
-    gain: np.float32 = np.float32(1)
+    gain: Array = np.ones(1, np.float32)  # As long as the last axis of `shift`.
     final: bool = False  # Whether nothing reads it again soon, so that it need not stay in the processor's caches.
 
 
@@ -72,12 +72,12 @@ def write_row(values: Array, start: int, writing: Any, row: int, frame: int, y: 
         written, at = (staged, uint64(staged_at(out, place))) if streams else (out, uint64(place))
         first, column = uint64(start + part), uint64(part)
         if shift.shape[2] == 1:
-            added = shift[shift_t, shift_y, 0]
+            added, factor = shift[shift_t, shift_y, 0], gain[0]
             for i in range(uint64(count)):
-                written[at + i] = (values[first + i] + added) * gain
+                written[at + i] = (values[first + i] + added) * factor
         else:
             for i in range(uint64(count)):
-                written[at + i] = (values[first + i] + shift[shift_t, shift_y, column + i]) * gain
+                written[at + i] = (values[first + i] + shift[shift_t, shift_y, column + i]) * gain[column + i]
         if streams:
             stream(staged, out, place, count, origin, origin + frames * height * length)
 
@@ -162,7 +162,7 @@ def placing(windows: Windows, target: Target) -> tuple[Any, ...]:
     out, rows, shift, gain, final = target
     (_, frames, height, width, channels), (times, lines, length) = out.shape, shift.shape
     alike = windows.starts.shape == (len(rows), frames) and windows.strides.shape == rows.shape
-    alike = alike and out.flags.c_contiguous and out.dtype == np.float32
+    alike = alike and out.flags.c_contiguous and out.dtype == np.float32 and gain.shape == (length,)
     if not (alike and times in (1, frames) and lines in (1, height) and length in (1, width * channels) and out.size):
         raise ValueError(MISFIT)
     staged = aligned_empty((_RUN + LINE,), np.float32)

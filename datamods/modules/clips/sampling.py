@@ -1,9 +1,10 @@
-"""Clips of videos: which are held out, which are scored, and which frames each has."""
+"""Clips of videos: which are held out, which are scored, and where they are cropped."""
 
 import dataclasses
 
 import numpy as np
 
+from datamods.augment.framing import five_places
 from datamods.errors import ConfigError
 from datamods.modules.clips.sources import ClipRecordSource
 from datamods.pipeline.data import Data
@@ -36,32 +37,38 @@ class ByVideo(ByExample):
 
 
 class ClipsOfVideos(Shuffled):
-    """Each position has a phase in its video: at random in training, and at `clips` even steps in evaluation."""
+    """Each position has a phase in its video: at random in training, and at `clips` even steps in evaluation.
 
-    def __init__(self, data: Data, batch_size: int, seed: int, clips: int) -> None:
+    There, each clip comes once for each of its `crops`.
+    """
+
+    def __init__(self, data: Data, batch_size: int, seed: int, clips: int, crops: int) -> None:
         super().__init__(data, batch_size, seed)
-        self._clips = lambda split: clips if knows_videos(split) else 1
+        self.clips, self._crops = lambda split: clips if knows_videos(split) else 1, crops
 
     def count(self, split: str) -> int:
-        return super().count(split) * self._clips(self.data.split(split))
+        return super().count(split) * self.clips(self.data.split(split)) * self._crops
 
     def evaluation(self, split: str, positions: np.ndarray) -> Picks:
-        rows, numbers = np.divmod(positions, self._clips(self.data.split(split)))
-        return Picks(self.data.split(split).index[rows], fields={"clip_number": numbers})
+        clips, crops = np.divmod(positions, self._crops)
+        rows, numbers = np.divmod(clips, self.clips(self.data.split(split)))
+        fields = {"clip_number": numbers} | ({"crop_number": crops} if self._crops > 1 else {})
+        return Picks(self.data.split(split).index[rows], fields=fields)
 
     def phases(self, split: Split, picks: Picks) -> np.ndarray:
         if picks.draws:
             return picks.draws.named("time").uniform()
-        count = self._clips(split)
+        count = self.clips(split)
         return picks.fields["clip_number"] / (count - 1) if count > 1 else np.full(len(picks.index), 0.5)
 
 
-def frame_numbers(lengths: np.ndarray, phases: np.ndarray, frames: int, stride: int, spread: bool) -> np.ndarray:
-    """Returns [B, frames]: each video's clip at its phase, from 0 for the earliest to 1 for the latest.
-
-    A short video is looped.
-    """
-    lengths, phases, steps = lengths[:, None], phases[:, None], np.arange(frames)
-    slack = (lengths - (frames - 1) * stride - 1).clip(0)
-    run = (np.minimum((phases * (slack + 1)).astype(int), slack) + steps * stride) % lengths
-    return np.where(spread & (lengths >= frames), ((steps + phases.clip(0, 0.999)) * lengths / frames).astype(int), run)
+def crop_boxes(sides: np.ndarray, size: tuple[int, int], crops: int, numbers: np.ndarray) -> np.ndarray:
+    """Returns (x0, y0, x1, y1) of evaluation crops: three along the long side, or five and then their mirror images."""
+    slack = sides - size[::-1]
+    if crops == 3:
+        along = np.column_stack([sides[:, 0] >= sides[:, 1], sides[:, 0] < sides[:, 1]])
+        corner = (slack * np.where(along, numbers[:, None], 1) + 1) // 2
+    else:
+        corner = five_places(slack, numbers % 5)
+    boxes = np.hstack([corner, corner + size[::-1]])
+    return np.where(numbers[:, None] < 5, boxes, boxes[:, [2, 1, 0, 3]])

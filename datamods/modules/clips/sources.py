@@ -84,7 +84,13 @@ class ClipItemSource(ItemSource):
         return {"clip": _scaling(self.settings["cover"], self.settings["squash"])(as_picture("clip", item["clip"], 4))}
 
 
-def _cut(video: LazyClip, segment: Segment) -> LazyClip:
+def _example(clip: LazyClip, first: int = 0, last: int | None = None) -> Example:
+    """`times` gives the second at which each frame starts. A folder of frames has none."""
+    times = clip.times[first:last] if isinstance(clip, Video) else np.zeros(0)
+    return {"clip": clip if last is None else Excerpt(clip, first, last), "times": times}
+
+
+def _cut(video: LazyClip, segment: Segment) -> Example:
     """A video that is too short to reach the segment, and just as long as it, has been cut to it already."""
     if not segment.in_seconds:
         starts, end, slack = np.arange(len(video)), float(len(video)), 2.0
@@ -94,16 +100,16 @@ def _cut(video: LazyClip, segment: Segment) -> LazyClip:
         raise DataError("a folder of frames has no times. Give its segment as start_frame and stop_frame.")
     first, last = np.searchsorted(starts, np.array(segment[:2]) - 1e-4).tolist()
     if segment.stop > end + slack and abs(segment.stop - segment.start - end) <= slack:
-        return video
+        return _example(video)
     if segment.stop > end + slack or first == last:
         raise DataError(f"the segment does not lie in the video, which ends at {end:g}. Correct it.")
-    return Excerpt(video, first, last)
+    return _example(video, first, last)
 
 
 class VideoSource(ListedSource):
     """Each example is a video file or a folder of frames, or a segment of one. `lists` also bear on the examples."""
 
-    ragged = lossy = frozenset({"clip"})
+    ragged, lossy = frozenset({"clip", "times"}), frozenset({"clip"})
     block, independent = 1, True
 
     def __init__(
@@ -156,14 +162,14 @@ class VideoSource(ListedSource):
         """A whole video that goes into the cache has no further use for its index."""
         if self._segment(index) or self.file_of(index) in self.frames:
             return self.fetch(index)
-        return {"clip": Video(self.file_of(index), self.scaling, _MOST_KEPT)}
+        return _example(Video(self.file_of(index), self.scaling, _MOST_KEPT))
 
     def fetch(self, index: int) -> Example:
         clip = self._opened(self.file_of(index), int(self._origins[index]))
         if not (segment := self._segment(index)):
-            return {"clip": clip}
+            return _example(clip)
         with located(self.where(index)):
-            return {"clip": _cut(clip, segment)}
+            return _cut(clip, segment)
 
 
 def _from_folders(scan: Scan, videos: list[str], pictures: list[str], hints: Hints, **settings: Any) -> VideoSource:

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from datamods import pictures
 from datamods.errors import ConfigError
 from datamods.formats.images import orientation, read_image
-from datamods.modules.few_shot import meta_dataset
+from datamods.labelled import meta_dataset
 from datamods.pipeline.listing.table import SPLITS
 from datamods.pipeline.splits import Split
 

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import ImageDraw
 
 from datamods import pictures
-from datamods.modules.few_shot.meta_dataset import embedding_record, image_record, write_dataset
+from datamods.labelled.meta_dataset import embedding_record, image_record, write_dataset
 
 _CLASSES = {"train": 60, "val": 15, "test": 15}
 _EXAMPLES = 30

@@ -40,7 +40,7 @@ class Embeddings(Episodic):
     def source(self, path: str) -> Source:
         split = next((name for name, given in self.data.evaluation_paths.items() if given == path), None)
         setting = f"{split}_labels_path" if split and path not in self.data.paths else "labels_path"
-        labels = getattr(self, setting)
+        labels = getattr(self, setting, None)  # An extra set has its labels in it or beside it.
         return embedding_source(path, labels and self.data.local(labels), setting, self.data.hints(path))
 
     def source_of_items(self, name: str, items: FromIndexable) -> Source:

@@ -9,11 +9,12 @@ import numpy as np
 
 from datamods import pictures
 from datamods.errors import ConfigError
+from datamods.labelled.meta_dataset import embedding_record
+from datamods.labelled.splitting import WithinTrainingClasses
 from datamods.modules.few_shot.convert import write_classes
 from datamods.modules.few_shot.episodes import Episode
-from datamods.modules.few_shot.meta_dataset import embedding_record
 from datamods.modules.few_shot.sampling import HALVES, Episodes
-from datamods.modules.few_shot.splitting import ByClass, WithinTrainingClasses
+from datamods.modules.few_shot.splitting import ByClass
 from datamods.pipeline.feed import Batch
 from datamods.pipeline.listing.hints import Columns
 from datamods.pipeline.module import DataModule, DataPath

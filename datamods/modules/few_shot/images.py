@@ -7,20 +7,20 @@ from typing import Annotated
 import numpy as np
 
 from datamods import pictures
-from datamods.augment import Canvas, Cutmix, Field, Frame, Mixup, Noise, picture_ops
+from datamods.augment import Canvas, Cutmix, Field, Frame, Mixup, Noise, normalised, picture_ops
 from datamods.errors import DataError
 from datamods.formats.images import Method
+from datamods.labelled.meta_dataset import image_record
+from datamods.labelled.pictures import ImageFileSource, ImageItemSource, image_source
 from datamods.modules.few_shot.convert import encoded, write_classes
 from datamods.modules.few_shot.demo import write_glyphs
 from datamods.modules.few_shot.episodic import Episodic
-from datamods.modules.few_shot.meta_dataset import image_record
-from datamods.modules.few_shot.sources import ImageFileSource, ImageItemSource, image_source
 from datamods.pipeline.converting import Converted
 from datamods.pipeline.indexable import FromIndexable
 from datamods.pipeline.module import Border, Demo, Ops
 from datamods.pipeline.source import Source
 from datamods.pipeline.splits import Split
-from datamods.settings import Location, Mark, Size, ValueRange
+from datamods.settings import Deviation, Location, Mark, Mean, Size, ValueRange
 
 
 class FewShot(Episodic):
@@ -38,12 +38,16 @@ class FewShot(Episodic):
     """false is Meta-Dataset's corner-aligned bilinear resize, on which published scores depend"""
     value_range: ValueRange = (-1.0, 1.0)
     """of image"""
+    mean: Mean | None = None
+    """subtracted from each channel of image, in the units of value_range"""
+    std: Deviation | None = None
+    """then divides each channel"""
     border: Border = "reflect"
     """what geometric ops show past the edge; constant is grey"""
     augment: Ops = picture_ops(noise=Noise(p=0, std=0.1, clip=False), mixup=Mixup(p=0), cutmix=Cutmix(p=0))
 
     def source(self, path: str) -> Source:
-        return image_source(path, self.data.hints(path), self.size, self._method)
+        return image_source(path, self.data.hints(path), size=self.size, method=self._method)
 
     def source_of_items(self, name: str, items: FromIndexable) -> Source:
         return ImageItemSource(name, items, size=self.size, method=self._method)
@@ -57,14 +61,14 @@ class FewShot(Episodic):
 
     def canvas(self, training: bool) -> Canvas:
         return Canvas(
-            fields={"image": Field("image", value_range=self.value_range), "label": Field("label")},
+            fields={"image": normalised(self.value_range, self.mean, self.std), "label": Field("label")},
             frame=Frame(size=self.size, value_range=self.value_range),
             reflect=self.border == "reflect",
             classes=None if self.episode else self.num_classes,
         )
 
     def show(self, value: np.ndarray) -> np.ndarray:
-        return pictures.to_pixels(value, self.value_range)
+        return pictures.to_pixels(value, self.input_bounds)
 
     def convert(self, folder: Path, shards: int) -> Converted:
         def records(split: Split, label: int) -> Iterator[bytes]:

@@ -6,52 +6,13 @@ import numpy as np
 
 from datamods.draws import name_hash
 from datamods.errors import DataError
+from datamods.labelled.splitting import by_class_set
 from datamods.modules.few_shot.episodes import Episode
 from datamods.pipeline.groups import groups_of, merged, stated_ties
-from datamods.pipeline.splits import Split, divided, held_out
-from datamods.pipeline.splitting import ByExample, Members, Splits, last_or_named
+from datamods.pipeline.listing.table import SPLITS
+from datamods.pipeline.splits import Split, held_out
+from datamods.pipeline.splitting import ByExample, Members, Splits, last_or_named, path_setting
 from datamods.pipeline.table import Table
-
-
-def _by_class_set(table: Table, complete: bool) -> Splits:
-    """Returns the splits of the classes if the data gives any, and else those of the examples."""
-    spec, labels = table.source.class_set, table.catalog["label"][table.index]
-    if (
-        spec.counts
-        and complete
-        and (wrong := (found := np.bincount(labels, minlength=len(spec.counts))) != spec.counts).any()
-    ):
-        label = wrong.argmax()
-        raise DataError(
-            f"{table.source.files[label]} holds {found[label]} records, but the spec says {spec.counts[label]}. "
-            "Copy it again, correct the spec, or accept it with data.skip_bad=true."
-        )
-    return divided(Split(table, table.index), None if spec.splits is None else np.array(spec.splits)[labels])
-
-
-@dataclasses.dataclass(frozen=True)
-class WithinTrainingClasses(ByExample):
-    """Pretraining never sees the classes that episodes are scored on."""
-
-    limited: bool
-    skips: bool
-    separates_classes = True
-
-    def defined(self, table: Table) -> Splits:
-        splits = _by_class_set(table, not (self.limited or self.skips))
-        return {name: split for name, split in splits.items() if name == "train" or not table.source.class_set.splits}
-
-    def chosen(self, name: str, table: Table) -> Split:
-        return last_or_named(name, table, _by_class_set(table, not self.skips))
-
-    def hold_out(self, splits: Splits, notes: list[str]) -> Splits:
-        if splits["train"].table.source.class_set.splits:
-            notes.append("the data's splits share no class, so plain batches use its training classes")
-        return super().hold_out(splits, notes)
-
-    def check(self, members: Members, given: Splits) -> None:
-        if not members:
-            raise DataError("data.path has no training classes, so it gives no plain batches. Use episodes.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +29,7 @@ class ByClass(ByExample):
         return not self.episode.own_ids
 
     def _splits(self, table: Table, complete: bool) -> Splits:
-        if len(splits := _by_class_set(table, complete)) > 1 and table.source.class_set.splits is None:
+        if len(splits := by_class_set(table, complete)) > 1 and table.source.class_set.splits is None:
             raise DataError(
                 f"{table.source.path} has classes in more than one split folder or split, but episodes must be scored "
                 "on unseen classes. Give data.path the examples of one split, or set data.episode=null."
@@ -79,8 +40,11 @@ class ByClass(ByExample):
         return self._splits(table, not (self.limited or self.skips))
 
     def chosen(self, name: str, table: Table) -> Split:
-        if name not in (splits := self._splits(table, not self.skips)) and table.source.class_set.counts:
-            raise DataError(f"{table.source.path} defines no {name} classes. Give other data as data.{name}_path.")
+        splits, wanted = self._splits(table, not self.skips), name if name in SPLITS else "test"
+        if wanted not in splits and table.source.class_set.counts:
+            raise DataError(
+                f"{table.source.path} defines no {wanted} classes. Give other data as {path_setting(name)}."
+            )
         return last_or_named(name, table, splits)
 
     def hold_out(self, splits: Splits, notes: list[str], tied: bool = True) -> Splits:
@@ -121,7 +85,7 @@ class ByClass(ByExample):
             for other, theirs in [(key, part) for key in members if key != name for part in members[key]]:
                 if shared := split.class_names() & theirs.class_names():
                     raise DataError(
-                        f"data.{name}_path shares {len(shared)} classes with the {other} split, such as "
+                        f"{path_setting(name)} shares {len(shared)} classes with the {other} split, such as "
                         f"'{min(shared)}', but episodes must be scored on unseen classes. Remove them, or if they "
                         "only have the same names or numbers, set data.episode.own_ids=true."
                     )

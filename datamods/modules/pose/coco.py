@@ -174,4 +174,5 @@ def with_own_ids(raw: dict[str, Any], results: list[dict[str, Any]]) -> list[dic
         key: {coco_number(entry[key]): entry[key] for entry in raw["annotations"] if key in entry}
         for key in ("image_id", "category_id")
     }
+    own["image_id"] = {coco_number(image["id"]): image["id"] for image in raw["images"]} | own["image_id"]
     return [result | {key: ids.get(result[key], result[key]) for key, ids in own.items()} for result in results]

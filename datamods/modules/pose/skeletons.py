@@ -23,6 +23,7 @@ _MIDLINE = re.compile(
     r"|chest|breast|sternum|thorax|torso|trunk|body|abdomen|belly|navel|back|spine|withers|waist|pelvis|rump|tail|tti"
     rf"|centroid|center|centre|root|(?:mid|center|centre)(?:hip|shoulder)s?|(?:hip|shoulder)s?(?:mid|center|centre))(?:{_ALONG})*)+"
 )
+_LOWER = re.compile(r"\b[lr]?(hip|pelvis|knee|ankle|heel|foot|toe)")
 
 
 def words(name: str) -> tuple[str, ...]:
@@ -51,6 +52,11 @@ class Skeleton(Settings):
     def mirror(self) -> tuple[int, ...] | None:
         """The order of the joints after a mirror."""
         return None if self.flip_pairs is None else mirror_order(len(self.names), self.flip_pairs)
+
+    @property
+    def lower_half(self) -> list[int]:
+        """The joints that are named as lying at or below the hips."""
+        return [at for at, name in enumerate(self.names) if _LOWER.search(" ".join(words(name)))]
 
     @property
     def sides(self) -> list[str]:

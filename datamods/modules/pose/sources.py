@@ -35,6 +35,7 @@ from datamods.pipeline.table import Table
 
 log = logging.getLogger(__name__)
 
+CONTEXTS = (1.3, 1.6, 2.0, 3.0, 4.0)  # Coarse, so that most sweeps share one cache.
 SCORING = ("to_source", "source_keypoints", "labelled", "scored", "box_side", "area", "head_size", "coco_ids")
 
 
@@ -64,8 +65,17 @@ def photo_reader() -> Callable[[str], Image.Image]:
     return cachetools.cached(recent, lock=threading.Lock())(lambda file: Image.fromarray(read_image(file)))
 
 
-def _cropped(photo: Image.Image, person: Person, size: tuple[int, int], padding: float, context: float) -> Example:
-    """Around the frame, it keeps as much of the photo as `context` asks for."""
+@dataclasses.dataclass(frozen=True)
+class Cropping:
+    """How a person's frame is found, and how much of the photo around it is kept. See the settings of `Pose`."""
+
+    size: tuple[int, int]
+    padding: float
+    context: float
+    cover_joints: bool
+
+
+def _cropped(photo: Image.Image, person: Person, cropping: Cropping) -> Example:
     person = person.in_photo(photo.size)
     if person.photo_size and tuple(person.photo_size) != photo.size[::-1]:
         raise DataError(
@@ -79,17 +89,29 @@ def _cropped(photo: Image.Image, person: Person, size: tuple[int, int], padding:
             "Give them in the pixels of this photo."
         )
     # Real files have boxes that miss some of their joints, and those would be lost to training and scoring.
-    corners = np.vstack([person.box.reshape(2, 2), joints.clip(0, photo.size)])
-    frame, sides = np.array(size[::-1]), np.ptp(corners, axis=0)
-    scale = 1 / ((sides / frame).max() * padding)
+    return framed(photo, person, joints.clip(0, photo.size) if cropping.cover_joints else joints[:0], cropping)
+
+
+def framed(photo: Image.Image, person: Person, also: np.ndarray, cropping: Cropping) -> Example:
+    """The frame covers the person's box, and `also` some points [N, 2]."""
+    corners = np.vstack([person.box.reshape(2, 2), also])
+    frame, sides = np.array(cropping.size[::-1]), np.ptp(corners, axis=0)
+    scale = 1 / ((sides / frame).max() * cropping.padding)
     origin = corners.min(axis=0) + (sides - frame / scale) / 2
-    margin = np.ceil((context * math.hypot(*frame) - frame) / 2).clip(0)
-    low = np.maximum(np.ceil(-origin * scale - 1e-6), -margin).astype(int)
-    high = np.minimum(np.floor((photo.size - origin) * scale + 1e-6), frame + margin).astype(int)
-    if (np.minimum(high, frame) <= np.maximum(low, 0)).any():
-        raise DataError(f"its box lies outside {person.image}. Correct it.")
-    region = np.clip([origin + low / scale, origin + high / scale], 0, photo.size).ravel()
-    crop = photo.resize((high - low).tolist(), Image.Resampling.BILINEAR, tuple(region.tolist()))
+
+    def around(context: float) -> tuple[np.ndarray, Image.Image]:
+        margin = np.ceil((context * math.hypot(*frame) - frame) / 2).clip(0)
+        low = np.maximum(np.ceil(-origin * scale - 1e-6), -margin).astype(int)
+        high = np.minimum(np.floor((photo.size - origin) * scale + 1e-6), frame + margin).astype(int)
+        if (np.minimum(high, frame) <= np.maximum(low, 0)).any():
+            raise DataError(f"its box lies outside {person.image}. Correct it.")
+        region = np.clip([origin + low / scale, origin + high / scale], 0, photo.size).ravel()
+        return low, photo.resize((high - low).tolist(), Image.Resampling.BILINEAR, tuple(region.tolist()))
+
+    low, crop = around(cropping.context)
+    if cropping.context > CONTEXTS[0]:  # Another region rounds otherwise, and evaluation must not depend on the ops.
+        inner_low, inner = around(CONTEXTS[0])
+        crop.paste(inner, tuple((inner_low - low).tolist()))
     return _example(person, np.asarray(crop), np.full(2, scale), origin, -low)
 
 
@@ -152,16 +174,14 @@ class AnnotationSource(ListedSource):
         listing: Listing,
         parts: Sequence[Part],
         choice: Choice,
-        size: tuple[int, int],
-        padding: float,
-        context: float,
+        cropping: Cropping,
     ) -> None:
-        self.parts, self.size, self.padding, self.context = parts, size, padding, context
+        self.parts, self.size, self.cropping = parts, cropping.size, cropping
         self._starts = np.cumsum([0, *(len(part.people.entries) for part in parts)])
         texts = [file for part in parts for file in part.reads]
         files = [*dict.fromkeys(photo for part in parts for photo in part.photos.values()), *texts]
         origins = {file: origin for origin, file in enumerate(files)}
-        settings = {"size": size, "padding": padding, "context": context, "choice": choice}
+        settings = {**vars(cropping), "choice": choice}
         super().__init__(path, listing, files, [origins[file] for file in listing.files], **settings)
         self.skeleton, self.joints = parts[0].people.skeleton, parts[0].people.joints
         for part in parts[1:]:
@@ -210,7 +230,7 @@ class AnnotationSource(ListedSource):
     def decode(self, index: int) -> Example:
         part, entry = self.place(index)
         with located(self.where(index)):
-            return _cropped(self._photo(self.file_of(index)), part.people[entry], self.size, self.padding, self.context)
+            return _cropped(self._photo(self.file_of(index)), part.people[entry], self.cropping)
 
 
 class PoseItemSource(ItemSource):
@@ -220,9 +240,9 @@ class PoseItemSource(ItemSource):
     names, optional, block = ("image", "keypoints"), ("visible", "box"), 8
     skeleton: Skeleton | None = None
 
-    def __init__(self, name: str, items: FromIndexable, size: tuple[int, int], padding: float, context: float) -> None:
-        super().__init__(name, items, size=size, padding=padding, context=context)
-        self.size, self.padding, self.context = size, padding, context
+    def __init__(self, name: str, items: FromIndexable, cropping: Cropping) -> None:
+        super().__init__(name, items, **vars(cropping))
+        self.size, self.cropping = cropping.size, cropping
         with located(self.where(0)):
             self.joints = len(np.atleast_1d(self.item(0, ["keypoints"])["keypoints"]))
 
@@ -231,9 +251,7 @@ class PoseItemSource(ItemSource):
 
     def example(self, item: dict[str, Any]) -> Example:
         person = person_of(item["keypoints"], item.get("visible"), item.get("box"))
-        return _cropped(
-            Image.fromarray(as_picture("image", item["image"])), person, self.size, self.padding, self.context
-        )
+        return _cropped(Image.fromarray(as_picture("image", item["image"])), person, self.cropping)
 
 
 PoseSource = AnnotationSource | PoseRecordSource | PoseItemSource

@@ -11,23 +11,23 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 
 from datamods import pictures
-from datamods.augment import Canvas, Field, Frame
+from datamods.augment import Canvas, Field, Frame, normalised
 from datamods.augment.kernels.labels import unpack_masks
 from datamods.errors import ConfigError
 from datamods.formats import tfrecord
 from datamods.modules.scenes.demo import demo_scenes
 from datamods.modules.scenes.folders import folder_scenes
-from datamods.modules.scenes.records import Layout, encode_scene, layout_of, write_scenes
+from datamods.modules.scenes.records import LAYOUTS, Layout, encode_scene, layout_of, write_scenes
 from datamods.modules.scenes.sources import Packing, SceneItemSource, SceneSource
 from datamods.pipeline.converting import Converted, write_shards
 from datamods.pipeline.feed import Batch
 from datamods.pipeline.indexable import FromIndexable
-from datamods.pipeline.module import Border, DataModule, Demo, tf_data
+from datamods.pipeline.module import Border, DataModule, Demo, Extra, tf_data
 from datamods.pipeline.sampling import Picks
 from datamods.pipeline.splits import Split
 from datamods.pipeline.splitting import ByRange, Splits
 from datamods.pipeline.table import Examples, Table
-from datamods.settings import DIVIDES, OF_THE_FILES, Count, Location, Size, ValueRange, Whole
+from datamods.settings import DIVIDES, OF_THE_FILES, Count, Deviation, Mean, Size, ValueRange, Whole
 
 log = logging.getLogger(__name__)
 
@@ -67,8 +67,6 @@ class Scenes(DataModule):
 
     variant: str = "train"
     """the only one"""
-    extra: Annotated[dict[str, Location | None], OF_THE_FILES] = {}
-    """files of other variants, scored when training ends"""
     records: Annotated[_Ranges, DIVIDES, OF_THE_FILES] = dict.fromkeys(("train", "val", "test"))
     """splits by position, as [first, past the last]; train defaults to what the others leave"""
     max_objects: Annotated[Whole | None, DIVIDES] = None
@@ -81,6 +79,10 @@ class Scenes(DataModule):
     """exact refuses values other than 0 and 255; argmax gives each pixel to its strongest mask"""
     value_range: ValueRange = (0.0, 1.0)
     """of image"""
+    mean: Mean | None = None
+    """subtracted from each channel of image, in the units of value_range"""
+    std: Deviation | None = None
+    """then divides each channel"""
     border: Border = "reflect"
     """what geometric ops show past the edge; constant is black, and belongs to mask 0"""
 
@@ -109,7 +111,8 @@ class Scenes(DataModule):
         return self.source_for("train", path)
 
     def source_for(self, split: str, path: str) -> SceneSource:
-        layout = layout_of(self.dataset, split) if split in self.extra else self.layout
+        variants = {one.variant: one for one in LAYOUTS if one.dataset == self.dataset and one.variant in self.extra}
+        layout = variants.get(split, self.layout)
         return SceneSource(path, self.data.hints(path), self._packing(path, layout))
 
     def source_of_items(self, name: str, items: FromIndexable) -> SceneItemSource:
@@ -124,7 +127,7 @@ class Scenes(DataModule):
         if self.max_objects is not None and "visibility" not in self.layout.floats:
             raise ConfigError(f"data.max_objects needs 'visibility', which {self.dataset} does not store. Unset it.")
         ranges: dict[str, tuple[int, int | None]] = {name: bounds for name, bounds in self.records.items() if bounds}
-        return _FewObjects(self.val_fraction, self.group, ranges, self.max_objects, extra=self.extra)
+        return _FewObjects(self.val_fraction, self.group, ranges, self.max_objects)
 
     def read(self, split: Split, picks: Picks) -> Examples:
         source = split.table.source
@@ -136,12 +139,12 @@ class Scenes(DataModule):
         return {name: value for name, value in scenes.items() if not ((self.window or self.size) and name in reframed)}
 
     def canvas(self, training: bool) -> Canvas:
+        height, width, channels = self.image_shape[-3:]
         fields = {name: Field("fact", spoiled_by="mirror") for name in _PLACES}
         fields |= {name: Field("fact", spoiled_by="warp") for name in ("scale", "size", "visibility")}
-        fields |= {"image": Field("image", value_range=self.value_range), "mask": Field("mask", fill=1)}
+        fields |= {"image": normalised(self.value_range, self.mean, self.std, channels), "mask": Field("mask", fill=1)}
         fields["color"] = Field("fact", spoiled_by="colour")
         fields["shape"] = Field("fact", spoiled_by="mirror" if self.dataset == "tetrominoes" else None)
-        height, width, channels = self.image_shape[-3:]
         frame = Frame(size=(height, width), channels=channels, value_range=self.value_range)
         return Canvas(fields=fields, frame=frame, reflect=self.border == "reflect", fill=0, targets=_unpacked)
 
@@ -154,7 +157,7 @@ class Scenes(DataModule):
         return batch["image"], entities
 
     def draw(self, example: Batch) -> np.ndarray:
-        image, mask = pictures.to_pixels(example["image"], self.value_range), example["mask"][..., 0].argmax(axis=-3)
+        image, mask = pictures.to_pixels(example["image"], self.input_bounds), example["mask"][..., 0].argmax(axis=-3)
         return pictures.beside(pictures.enlarged(image), pictures.enlarged(pictures.coloured(mask)))
 
     def convert(self, folder: Path, shards: int) -> Converted:
@@ -176,7 +179,8 @@ class ObjectsRoom(Scenes):
     dataset = "objects_room"
     variant: str = "train"
     """train, six_objects, empty_room or identical_color"""
-    extra: dict[str, Location | None] = dict.fromkeys(("six_objects", "empty_room", "identical_color"))
+    extra: Extra = dict.fromkeys(("six_objects", "empty_room", "identical_color"))
+    """more evaluation sets, scored when training ends; one that has a variant's name is read as that variant"""
 
 
 class Tetrominoes(Scenes):

@@ -1,5 +1,6 @@
 """Super-resolution: a sharp image and its reduction."""
 
+import dataclasses
 import functools
 import threading
 from collections.abc import Callable
@@ -10,8 +11,22 @@ import numpy as np
 import pydantic
 
 from datamods import pictures
-from datamods.augment import Canvas, Field, Flip, FlipVertical, Frame, GeometricOp, Rot90, picture_ops
+from datamods.augment import (
+    Canvas,
+    Field,
+    Flip,
+    FlipVertical,
+    Frame,
+    GeometricOp,
+    Op,
+    PixelOp,
+    Rot90,
+    normalised,
+    picture_ops,
+)
+from datamods.augment.augmenter import Augmenter
 from datamods.augment.kernels.bicubic import reduce_bicubic
+from datamods.draws import Draws
 from datamods.errors import ConfigError, DataError
 from datamods.modules.sr.demo import write_textures
 from datamods.modules.sr.sources import ImagePairSource, PairItemSource, covering_pair, modcrop
@@ -21,8 +36,9 @@ from datamods.pipeline.indexable import FromIndexable
 from datamods.pipeline.module import Border, DataModule, Demo, Ops
 from datamods.pipeline.sampling import Picks
 from datamods.pipeline.splits import Split
+from datamods.pipeline.splitting import path_setting
 from datamods.pipeline.table import Examples
-from datamods.settings import OF_THE_FILES, Count, Location, Mark, Side, ValueRange
+from datamods.settings import OF_THE_FILES, Count, Deviation, Location, Mark, Mean, Side, ValueRange
 from datamods.views import shapes_of
 
 
@@ -40,16 +56,24 @@ class SuperResolution(DataModule):
     """the same for val_path; with low_path set, only bicubic asks for reduction"""
     test_low_path: Location | None = None
     """the same for test_path"""
+    extra_low_path: Annotated[dict[str, Location | None], OF_THE_FILES] = {}
+    """the same for each set of extra, by its name"""
     own_names: Annotated[bool, Mark("hint", "own_names")] = False
     """true: folders that share file names hold unrelated images, not inputs and targets"""
     antialias: bool = True
     """false gives Fast-SRGAN's aliased reduction, whose scores are not comparable with published ones"""
+    degrade_eval: bool = False
+    """true spoils evaluation inputs with the pixel ops too, by draws that depend on the image alone"""
     tile_above: Count | None = 4_200_000
     """the trainer scores an image of more pixels in tiles, which bounds its memory; null never does"""
     tile_margin: int = pydantic.Field(default=32, ge=16)
     """input pixels around each tile; scores equal the whole image's if the model sees 12 fewer than this far"""
     low_range: ValueRange = (0.0, 1.0)
     """of low"""
+    mean: Mean | None = None
+    """subtracted from each channel of low, in the units of low_range"""
+    std: Deviation | None = None
+    """then divides each channel"""
     high_range: ValueRange = (-1.0, 1.0)
     """of high"""
     border: Border = "reflect"
@@ -64,6 +88,12 @@ class SuperResolution(DataModule):
         for low, high in (("low_path", "path"), ("val_low_path", "val_path"), ("test_low_path", "test_path")):
             if getattr(self, low) not in (None, "bicubic") and not isinstance(getattr(self, high), str):
                 raise ConfigError(f"data.{low} needs data.{high}: the sharp images that it pairs with.")
+        for name in (name for name, low in self.extra_low_path.items() if low and not self.extra.get(name)):
+            raise ConfigError(
+                f"data.extra_low_path.{name} needs data.extra.{name}: the sharp images that it pairs with."
+            )
+        if self.degrade_eval and not self._degradations:
+            raise ConfigError("data.degrade_eval needs a pixel op, such as blur or noise, to be on. Set it to false.")
         if self.low_path not in (None, "bicubic"):
             self._refuse_resampling()
 
@@ -73,6 +103,10 @@ class SuperResolution(DataModule):
                 raise ConfigError(
                     f"data.augment.{name} would resample or pad the ready-made inputs, so they would no longer "
                     "match. Set its p to 0."
+                )
+            if isinstance(op, PixelOp) and op.on_target:
+                raise ConfigError(
+                    f"data.augment.{name} changes targets, and ready-made inputs would not follow. Set its p to 0."
                 )
 
     @functools.cached_property
@@ -90,12 +124,13 @@ class SuperResolution(DataModule):
         return ImagePairSource(path, self._inputs(self.low_path), self.scale, self.data.hints(path))
 
     def source_for(self, split: str, path: str) -> ImagePairSource:
-        low_path = getattr(self, f"{split}_low_path")
+        setting = f"extra_low_path.{split}" if split in self.extra else f"{split}_low_path"
+        low_path = self.extra_low_path.get(split) if split in self.extra else getattr(self, setting)
         source = ImagePairSource(path, self._inputs(low_path), self.scale, self.data.hints(path))
         if getattr(self.data.table().source, "lows", None) and not source.lows and low_path != "bicubic":
             raise ConfigError(
-                f"The training inputs are ready-made, and those of data.{split}_path are not. Give them as "
-                f"data.{split}_low_path, or ask for bicubic ones with data.{split}_low_path=bicubic."
+                f"The training inputs are ready-made, and those of {path_setting(split)} are not. Give them as "
+                f"data.{setting}, or ask for bicubic ones with data.{setting}=bicubic."
             )
         return source
 
@@ -119,10 +154,38 @@ class SuperResolution(DataModule):
 
         return enlarged
 
+    @property
+    def _degradations(self) -> dict[str, Op]:
+        return {
+            name: op for name, op in self.ops().items() if isinstance(op, PixelOp) and not isinstance(op, GeometricOp)
+        }
+
+    def _whole(self, split: Split, index: int) -> Examples:
+        """Returns one evaluation image. The hash of its file decides how it is degraded."""
+        example = split.table.read(np.array([index]))
+        example["high"] = [high := modcrop(example["high"][0], self.scale)]
+        if not high.size:
+            where = split.table.source.where(index)
+            raise DataError(f"{where} is smaller than data.scale={self.scale}, so it has no input. Remove it.")
+        if not self.degrade_eval or "low" in example:
+            return example
+        (hashes := split.table.source.hashes).learn([index])
+        size = (high.shape[0], high.shape[1])
+        canvas = dataclasses.replace(
+            self.canvas(training=False),
+            fields={"high": Field("image", rounded=True), "low": Field("image", rounded=True)},
+            frame=Frame(size=(size[0] // self.scale, size[1] // self.scale), value_range=self.low_range),
+            size=size,
+        )
+        plan = Augmenter(self._degradations, canvas).plan(
+            {"high": [high]}, Draws(hashes.examples[[index]].view(np.uint64))
+        )
+        return example | {name: [values[0].astype(np.uint8)] for name, values in plan.render(0, 1).items()}
+
     @functools.cached_property
     def _tile(self) -> Callable[[Split, int, list[int]], Examples]:
         """Keeps the last image, since one that is not cached would be decoded for each of its tiles."""
-        lock, whole = threading.Lock(), functools.lru_cache(1)(lambda split, index: split.table.read(np.array([index])))
+        lock, whole = threading.Lock(), functools.lru_cache(1)(self._whole)
 
         def tile(split: Split, index: int, box: list[int]) -> Examples:
             with lock:
@@ -137,13 +200,9 @@ class SuperResolution(DataModule):
     def read(self, split: Split, picks: Picks) -> Examples:
         if "tile" in picks.fields:
             return self._tile(split, int(picks.index[0]), picks.fields["tile"][0].tolist())
+        if picks.draws is None:  # Whole images come one at a time.
+            return self._whole(split, int(picks.index[0]))
         examples = super().read(split, picks)
-        if picks.draws is None:
-            examples["high"] = [modcrop(image, self.scale) for image in examples["high"]]
-            if not examples["high"][0].size:
-                where = split.table.source.where(picks.index[0])
-                raise DataError(f"{where} is smaller than data.scale={self.scale}, so it has no input. Remove it.")
-            return examples
         del examples["grey"]
         if small := np.flatnonzero(shapes_of(examples["high"])[:, :2].min(axis=1) < self.crop).tolist():
             examples = {name: list(images) for name, images in examples.items()}
@@ -159,7 +218,7 @@ class SuperResolution(DataModule):
         return Canvas(
             fields={
                 "high": Field("image", scale=self.scale if paired else 1, value_range=self.high_range),
-                "low": Field("image", value_range=self.low_range, rounded=True),
+                "low": normalised(self.low_range, self.mean, self.std, rounded=True),
             },
             frame=Frame(size=(side, side) if training else None, value_range=self.low_range),
             size=(self.crop, self.crop) if training and not paired else None,
@@ -174,7 +233,7 @@ class SuperResolution(DataModule):
 
     def draw(self, example: Batch, between: np.ndarray | None = None) -> np.ndarray:
         """Shows `low` and `high`, with a prediction `between` them."""
-        low = pictures.to_pixels(example["low"], self.low_range).repeat(self.scale, 0).repeat(self.scale, 1)
+        low = pictures.to_pixels(example["low"], self.input_bounds).repeat(self.scale, 0).repeat(self.scale, 1)
         sharp = [
             pictures.to_pixels(image, self.high_range) for image in (between, example["high"]) if image is not None
         ]
@@ -183,12 +242,18 @@ class SuperResolution(DataModule):
     def convert(self, folder: Path, shards: int) -> Converted:
         """Fast-SRGAN reads plain images, so this writes DIV2K's layout."""
         module = self.replace(
-            val_path=None, test_path=None, val_low_path=None, test_low_path=None, val_fraction=0
+            val_path=None,
+            test_path=None,
+            val_low_path=None,
+            test_low_path=None,
+            val_fraction=0,
+            extra={},
+            extra_low_path={},
         ).prepare()
         for example in examples_of(module, "train"):
             name = f"{example['index'] + 1:04}"
             high = pictures.to_pixels(example["high"], module.high_range)
-            low = pictures.to_pixels(example["low"], module.low_range)
+            low = pictures.to_pixels(example["low"], module.input_bounds)
             for file, image in (
                 (f"HR/{name}.png", high),
                 (f"LR_bicubic/X{module.scale}/{name}x{module.scale}.png", low),

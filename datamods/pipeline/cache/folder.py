@@ -1,6 +1,7 @@
 """The cache's folder: where its entries live, what each is of, and how much room they may take."""
 
 import contextlib
+import functools
 import json
 import logging
 import os
@@ -22,7 +23,7 @@ from datamods.settings import Location, Settings
 
 log = logging.getLogger(__name__)
 
-FORMAT = 3  # Raise it when the layout or any decoder's output changes: entries are then rebuilt.
+FORMAT = 4  # Raise it when the layout or any decoder's output changes: entries are then rebuilt.
 ENTRY_NAME = re.compile(r"\w+-[0-9a-f]{16}")
 DOWNLOAD = "download"
 
@@ -109,9 +110,12 @@ class Room:
 
     def __init__(self, cache: Cache, folder: Path) -> None:
         self._cache, self._folder, self._lock = cache, folder, threading.RLock()
-        self._spare = [entry for entry in cache.spare() if entry != folder]
         self.used = self.limit = 0
         self.measure()
+
+    @functools.cached_property
+    def _spare(self) -> list[Path]:
+        return [entry for entry in self._cache.spare() if entry != self._folder]
 
     def measure(self) -> None:
         """Looks again, since other processes use the disk too."""

@@ -1,0 +1,1 @@
+"""Plain classification of pictures."""

@@ -1,0 +1,108 @@
+"""Plain classification, with pictures that keep their shape."""
+
+from typing import Annotated, Any, Literal
+
+import numpy as np
+
+from datamods import pictures
+from datamods.augment import Canvas, Cutmix, Field, Flip, Frame, Mixup, ResizedCrop, normalised, picture_ops
+from datamods.errors import ConfigError
+from datamods.formats.images import resized_part
+from datamods.labelled.pictures import ImageItemSource, image_source
+from datamods.labelled.splitting import WithinTrainingClasses
+from datamods.modules.images.demo import write_shapes
+from datamods.pipeline.feed import Batch
+from datamods.pipeline.indexable import FromIndexable
+from datamods.pipeline.listing.hints import Columns
+from datamods.pipeline.module import Border, DataModule, Demo, Ops
+from datamods.pipeline.sampling import Picks
+from datamods.pipeline.source import Source
+from datamods.pipeline.splits import Split
+from datamods.pipeline.table import Examples
+from datamods.settings import Count, Deviation, Location, Mark, Mean, Side, Size
+from datamods.views import shapes_of
+
+
+class Images(DataModule):
+    """Gives `image` [H, W, 3] in 0 to 1, and `label`."""
+
+    batch_size: Count = 64
+    classes: Annotated[list[str] | None, Mark("hint", "classes")] = None
+    """class names in the order of their ids; null takes them from the training data"""
+    columns: Annotated[Columns, Mark("hint", "columns")] = Columns()
+    """a list's columns, by header or by number from 0, where the file does not say"""
+    image_dir: Annotated[Location | None, Mark("hint", "media_dir")] = None
+    """the folder that a list's paths start from; null looks beside the list and one level up"""
+    own_names: Annotated[bool, Mark("hint", "own_names")] = False
+    """true: folders that share file names hold unrelated images, not pictures and their masks"""
+    size: Size = (224, 224)
+    """[height, width] of image"""
+    eval_resize: Side | None = None
+    """evaluation resizes the short side to this, and takes the centre; null is 8/7 of size, so 256 for 224"""
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    """of that resize, which is Pillow's; training crops are bilinear"""
+    stored_side: Side | None = None
+    """a longer short side is reduced to this before the cache; null is twice eval_resize"""
+    mean: Mean | None = None
+    """subtracted from each channel, as in [0.485,0.456,0.406]"""
+    std: Deviation | None = None
+    """then divides each channel, as in [0.229,0.224,0.225]"""
+    border: Border = "reflect"
+    """what geometric ops show past the edge; constant is grey"""
+    augment: Ops = picture_ops(
+        resized_crop=ResizedCrop(area=(0.08, 1), ratio=(3 / 4, 4 / 3), whole=True),
+        flip=Flip(),
+        mixup=Mixup(p=0),
+        cutmix=Cutmix(p=0),
+    )
+
+    def model_post_init(self, _: object) -> None:
+        if self._short_side < min(self.size):
+            raise ConfigError(
+                f"data.eval_resize={self.eval_resize} is less than data.size={list(self.size)}. Raise it."
+            )
+
+    @property
+    def _short_side(self) -> int:
+        return self.eval_resize or round(min(self.size) * 8 / 7)
+
+    def source(self, path: str) -> Source:
+        return image_source(path, self.data.hints(path), short_side=self.stored_side or 2 * self._short_side)
+
+    def source_of_items(self, name: str, items: FromIndexable) -> Source:
+        return ImageItemSource(name, items, short_side=self.stored_side or 2 * self._short_side)
+
+    def demo_data(self) -> Demo:
+        return "shapes", write_shapes
+
+    def splitter(self) -> WithinTrainingClasses:
+        return WithinTrainingClasses(self.val_fraction, self.group, bool(self.limit), self.skip_bad)
+
+    def fitted(self) -> dict[str, Any]:
+        return {"classes": self.class_names}
+
+    def read(self, split: Split, picks: Picks) -> Examples:
+        """The long side is truncated and the corner rounded, as in torchvision."""
+        stored, frame = super().read(split, picks), np.array(self.size[::-1])
+        images, sides = stored["image"], stored["sides"]
+        factor = np.maximum(self._short_side / sides.min(axis=1), (frame / sides).max(axis=1))
+        resized = np.floor(sides * factor[:, None] + 1e-9)
+        corner = np.rint((resized - frame) / 2)
+        boxes = np.hstack([corner, corner + frame]) * np.tile(shapes_of(images)[:, 1::-1] / resized, 2)
+        if picks.draws:
+            return {"image": images, "frame_box": boxes}
+        return {"image": [resized_part(*one, self.size, self.interpolation) for one in zip(images, boxes)]}
+
+    def canvas(self, training: bool) -> Canvas:
+        return Canvas(
+            fields={"image": normalised((0, 1), self.mean, self.std), "label": Field("label")},
+            frame=Frame(size=self.size, value_range=(0, 1)),
+            reflect=self.border == "reflect",
+            classes=self.num_classes,
+        )
+
+    def pair(self, batch: Batch) -> tuple[Any, Any]:
+        return batch["image"], batch["label"]
+
+    def draw(self, example: Batch) -> np.ndarray:
+        return pictures.enlarged(pictures.to_pixels(example["image"], self.input_bounds))
