@@ -1,11 +1,11 @@
 """The shipped recipes beside the libraries that can do their work: `python -m benchmarks.published [RECIPE ...]`.
 
-Peers read examples that are already decoded in RAM, and where they cannot do just the same they do less: see
-`libraries.py`. They draw no heatmaps, and crop before they resize.
+Peers read examples that are already decoded in RAM, crop before they resize, and where they cannot do just the same do
+less, as `libraries.py` says. Albumentations also runs with neither antialiasing nor heatmaps, which is less work.
 """
 
 import functools
-import itertools
+import sys
 
 import albumentations as A  # noqa: N812
 import cv2
@@ -29,6 +29,8 @@ CROPS = {
     "kinetics_tsn": ((0.33, 0.75), (0.86, 1.16)),
     "kinetics_slowfast": ((0.37, 0.58), (1, 1)),
 }
+LESS = "Albumentations, less work"
+_PEAK = np.exp(-((np.indices((13, 13)) - 6) ** 2).sum(axis=0) / 8).astype(np.float32)
 TURNS = {"coco_simple_baseline": (0.3, 80), "coco_hrnet": (0.35, 90)}
 
 
@@ -49,7 +51,7 @@ RECIPES = [
     _recipe(
         "imagenet_randaugment", "images", 2_000, 64, write_jpeg_folders, ("image",), "data.augment.randaugment.p=1"
     ),
-    *(_recipe(name, "pose", 1_000, 32, write_people, ("image",), inner="people.json") for name in TURNS),
+    *(_recipe(name, "pose", 1_000, 32, write_people, ("image", "heatmaps"), inner="people.json") for name in TURNS),
     _recipe("kinetics_tsn", "clips", 32, 32, write_videos, ("clip",)),
     _recipe("kinetics_slowfast", "clips", 32, 2, write_videos, ("clip",)),
     _recipe("edsr", "sr", 48, 16, write_photos, ("low", "high")),
@@ -64,11 +66,20 @@ def _frames(name, video, rng):
 
 
 def _window(example):
-    image, (x, y) = example
+    image, _, (x, y) = example
     return image[y : y + 256, x : x + 192]
 
 
-def albumentations(name, rng, _):
+def _draw_peaks(joints, out):
+    """As the recipes do it, by pasting a window of 13x13."""
+    out[...] = 0
+    for joint, (x, y) in enumerate(np.rint(joints / 4).astype(int).tolist()):
+        if 0 <= x < 48 and 0 <= y < 64:
+            part = out[max(y - 6, 0) : y + 7, max(x - 6, 0) : x + 7, joint]
+            part[...] = _PEAK[max(6 - y, 0) :, max(6 - x, 0) :][: len(part), : part.shape[1]]
+
+
+def albumentations(name, rng, _, less=False):
     seed, last = int(rng.integers(2**31)), [A.HorizontalFlip(), A.Normalize(MEAN, STD)]
     if name == "edsr":
         crop = A.Compose([A.RandomCrop(192, 192), A.SquareSymmetry(p=1)], seed=seed)
@@ -83,9 +94,18 @@ def albumentations(name, rng, _):
         scale, degrees = TURNS[name]
         options = {"scale": (1 / (1 + scale), 1 / (1 - scale)), "keep_ratio": True, "fill": 128}
         warps = [A.Affine(rotate=(-degrees, degrees), p=0.6, **options), A.Affine(rotate=0, p=0.4, **options)]
-        compose = A.Compose([A.OneOf(warps, p=1), *last], seed=seed)
-        return lambda example, out: np.copyto(out[0], compose(image=_window(example))["image"])
-    compose = A.Compose([A.RandomResizedCrop((224, 224), *CROPS[name]), *last], seed=seed)
+        points = None if less else A.KeypointParams("xy", remove_invisible=False)
+        compose = A.Compose([A.OneOf(warps, p=1), *last], keypoint_params=points, seed=seed)
+
+        def person(example, out):
+            moved = compose(image=_window(example), **({} if less else {"keypoints": example[1] - example[2]}))
+            out[0][...] = moved["image"]
+            if not less:
+                _draw_peaks(moved["keypoints"], out[1])
+
+        return person
+    smooth = "image" if name == "imagenet" and not less else None  # The video recipes do not antialias.
+    compose = A.Compose([A.RandomResizedCrop((224, 224), *CROPS[name], area_for_downscale=smooth), *last], seed=seed)
     key = "images" if "kinetics" in name else "image"
     return lambda example, out: np.copyto(out[0], compose(**{key: _frames(name, example[0], rng)})[key])
 
@@ -154,20 +174,28 @@ def dali(work, examples):
         return fn.crop_mirror_normalize(image, mirror=fn.random.coin_flip(), output_layout=layout, **scales)
 
     pipe = pipeline()
-    for _ in itertools.count():
+    while True:
         yield {field: np.asarray(output.as_tensor()) for field, output in zip(work.fields, pipe.run())}
 
 
-def measure(work, flags):
+def first_batch(work):
+    """It is made in another process, since one in which OpenCV has started threads cannot fork the peers."""
+    batch = next(work.load().train_batches())
+    return {name: batch[name] for name in work.fields}
+
+
+def measure(work, like, flags):
     module = work.load()
-    split, like = module.split("train"), {name: next(module.train_batches())[name] for name in work.fields}
-    names = [work.fields[-1], *["corner"] * (work.name in TURNS)]
+    split = module.split("train")
+    names = ["image", "keypoints", "corner"] if work.name in TURNS else work.fields[-1:]
     stored = split.table.read(split.index, names)
     examples = [tuple(map(np.array, example)) for example in zip(*(stored[name] for name in names))]
     recipes = {"Albumentations": albumentations, "torchvision": torchvision}
     recipes = {peer: functools.partial(recipe, work.name) for peer, recipe in recipes.items()}
     if work.name.endswith("randaugment"):
         del recipes["Albumentations"]
+    if work.name in ("imagenet", *TURNS):
+        recipes[LESS] = functools.partial(albumentations, work.name, less=True)
     if work.name == "real_esrgan":
         recipes = {"OpenCV": real_esrgan.recipe}
     peers = {peer: opencv.batches(recipe, work, examples, like) for peer, recipe in recipes.items()}
@@ -176,7 +204,8 @@ def measure(work, flags):
         check_alike(work, peer, batches, like)
     contenders = peers | {"datamods": iter(module.train_dataset())}
     rates = race({name: (one, work.batch_size) for name, one in contenders.items()}, flags.repeats, flags.seconds)
-    over = {"/ fastest": ratio(rates["datamods"], fastest(rates, peers))}
+    over = {"/ fastest": ratio(rates["datamods"], fastest(rates, peers.keys() - {LESS}))}
+    over |= {"/ less work": ratio(rates["datamods"], rates[LESS])} if LESS in rates else {}
     return {"recipe": work.name} | {name: figure(values) for name, values in rates.items()} | over
 
 
@@ -184,7 +213,11 @@ def main():
     parser = racing_flags(__doc__, repeats=3, seconds=1.5)
     parser.add_argument("recipes", nargs="*", default=[work.name for work in RECIPES])
     flags = parser.parse_args()
-    table("Examples a second", [apart(measure, work, flags) for work in RECIPES if work.name in flags.recipes])
+    rows = []
+    for work in (work for work in RECIPES if work.name in flags.recipes):
+        rows.append(apart(measure, work, apart(first_batch, work), flags))
+        print(rows[-1], file=sys.stderr)
+    table("Examples a second", rows)
 
 
 if __name__ == "__main__":

@@ -188,3 +188,12 @@ def test_edsrs_patches_come_all_eight_ways_up_equally():
     assert batch["low"].shape[1:] == (48, 48, 3) and batch["high"].max() == 255
     counts = np.unique(batch["high"][:, :2, :2].reshape(400, -1), axis=0, return_counts=True)[1]
     assert len(counts) == 8 and stats.chisquare(counts).pvalue > 0.001
+
+
+@pytest.mark.parametrize("op", [KernelBlur(), KernelBlur(sinc=1), Poisson(grey=1), Sharpen(), Resize(of="input")])
+def test_one_channel_goes_as_three_equal_ones_do(op):
+    grey = pixels(0, 30, 40)[..., :1] // 2
+    ops = {"smaller": Resize(factor=0.6)} if op.resizes else {}
+    one, three = (augment_image(image, ops | {"op": op}, seed=1)["image"] for image in (grey, grey.repeat(3, axis=2)))
+    np.testing.assert_allclose(one, three[..., :1], atol=1e-4)
+    assert np.abs(one - grey / 255).mean() > 0.001
