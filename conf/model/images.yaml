@@ -1,6 +1,5 @@
-# python train.py data=images model.width=64
-_target_: datamods.models.conv4
-width: 32     # channels of the first layer
-features: 64  # size of the embedding
+# python train.py data=images model.width=32
+_target_: datamods.models.convnet
+width: 16  # channels of the first layer
 task:  # the contract: inputs, outputs, loss and metrics
   _target_: datamods.tasks.Classification

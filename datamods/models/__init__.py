@@ -3,8 +3,8 @@
 None has dropout or batch statistics, so results do not depend on the number of replicas.
 """
 
-from datamods.models.classifiers import conv3d, conv4, linear
+from datamods.models.classifiers import conv3d, conv4, convnet, linear
 from datamods.models.dense import pose_machine, segmenter, upscaler
 from datamods.models.slots import slot_attention
 
-__all__ = ["conv3d", "conv4", "linear", "pose_machine", "segmenter", "slot_attention", "upscaler"]
+__all__ = ["conv3d", "conv4", "convnet", "linear", "pose_machine", "segmenter", "slot_attention", "upscaler"]

@@ -37,6 +37,15 @@ def conv4(spec: Spec, width: int = 32, features: int = 64) -> keras.Model:
     return _head(image, layers.Dense(features, kernel_initializer=start, name="embedding")(x), spec, "conv4")
 
 
+def convnet(spec: Spec, width: int = 16) -> keras.Model:
+    """Strided convolutions and an average, for any size. Normalising each lets it bear SGD's usual rates."""
+    x = image = keras.Input(spec.input_shape)
+    for factor, kernel, stride in ((1, 4, 4), (2, 3, 2), (4, 3, 2), (4, 3, 2)):
+        x = layers.Conv2D(factor * width, kernel, stride, "same", kernel_initializer="he_normal")(x)
+        x = layers.ReLU()(layers.GroupNormalization(1)(x))
+    return _head(image, layers.GlobalAveragePooling2D(name="embedding")(x), spec, "convnet")
+
+
 def linear(spec: Spec) -> keras.Model:
     """A linear probe for plain batches. For episodes, a linear map that starts out as the identity."""
     embedding = keras.Input(spec.input_shape)
