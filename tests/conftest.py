@@ -5,6 +5,7 @@ import os
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # It would ask the internet for its newest version.
 os.environ["HF_DATASETS_OFFLINE"] = "1"
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Its idle threads spin, on the core of the other tests.
 
 import keras
 import pytest

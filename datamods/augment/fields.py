@@ -78,7 +78,8 @@ class Field:
                 raise ConfigError(f"A Field's mean, std or bgr does not suit its images of {shape[-3:]}. Change it.")
             row = shape[2:] if np.prod(shift.shape[2:]) * len(gains) > 1 else (1, 1)
             rows = np.array(np.broadcast_to(shift, (*shift.shape[:2], *row)), np.float32, order="C")
-            return rows.reshape(*shift.shape[:2], -1), np.broadcast_to(gains, row).astype(np.float32).ravel()
+            each = np.tile(gains, shape[2] if len(gains) > 1 else 1)
+            return rows.reshape(*shift.shape[:2], -1), each.astype(np.float32)
 
         return for_shape
 

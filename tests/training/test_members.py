@@ -80,6 +80,7 @@ def test_eval_finds_the_runs_own_rows_after_they_have_moved_and_been_shuffled(cl
 def test_eval_repeats_the_runs_scores_on_a_copy_of_its_data(cli, name):
     os.mkdir("here")
     path, *settings = small(name, f"here/{'a.tfrecords' if name == 'objects_room' else 'd'}")
+    settings += {"pose": ["model.stages=1"], "sr": ["model.blocks=0"]}.get(name, [])
     cli("train", f"data={name}", path, *settings, "model.width=2", "data.val_fraction=0.3", *QUICK)
     shutil.move("here", "there")
     if name in ("sr", "few_shot"):
@@ -246,7 +247,7 @@ def test_an_example_that_was_skipped_for_a_while_keeps_its_split(cli, bitmaps, c
 
 def test_a_trained_person_with_a_corrected_joint_is_still_trained(cli):
     path, *settings = small("pose", "d")
-    cli("train", "data=pose", path, *settings, "model.width=2", "data.val_fraction=0.3", *QUICK)
+    cli("train", "data=pose", path, *settings, "model.width=2", "model.stages=1", "data.val_fraction=0.3", *QUICK)
     file = Path(path.partition("=")[2])
     content = json.loads(file.read_text())
     for person in content["annotations"]:

@@ -32,7 +32,8 @@ def test_every_datamodule_trains_with_augmentation_and_its_model_loads_anywhere(
     for name in SMALL:
         settings = [f"data={name}", *small(name), "trainer.steps=2", "trainer.pictures=0"]
         settings.append("data.augment.noise.p=1" if name == "embeddings" else "data.augment.rotate.p=1")
-        cli("train", *settings, f"hydra.run.dir={name}-run")
+        shallow = {"pose": ["model.stages=1"], "sr": ["model.blocks=1"]}.get(name, [])
+        cli("train", *settings, *shallow, f"hydra.run.dir={name}-run")
         assert (result(f"{name}-run")["step"], result(f"{name}-run")["demo_data"]) == (2, False)
     cli(
         "train",

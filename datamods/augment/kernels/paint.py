@@ -39,7 +39,7 @@ class Target(NamedTuple):
     out: Array  # float32 [N, T, H, W, C]
     rows: Array  # [n]
     shift: Array = np.zeros((1, 1, 1), np.float32)  # [1 or T, 1 or H, 1 or W·C]
-    gain: Array = np.ones(1, np.float32)  # As long as the last axis of `shift`.
+    gain: Array = np.ones(1, np.float32)  # [1], or as long as the last axis of `shift`.
     final: bool = False  # Whether nothing reads it again soon, so that it need not stay in the processor's caches.
 
 
@@ -75,6 +75,10 @@ def write_row(values: Array, start: int, writing: Any, row: int, frame: int, y: 
             added, factor = shift[shift_t, shift_y, 0], gain[0]
             for i in range(uint64(count)):
                 written[at + i] = (values[first + i] + added) * factor
+        elif len(gain) == 1:
+            factor = gain[0]
+            for i in range(uint64(count)):
+                written[at + i] = (values[first + i] + shift[shift_t, shift_y, column + i]) * factor
         else:
             for i in range(uint64(count)):
                 written[at + i] = (values[first + i] + shift[shift_t, shift_y, column + i]) * gain[column + i]
@@ -162,7 +166,7 @@ def placing(windows: Windows, target: Target) -> tuple[Any, ...]:
     out, rows, shift, gain, final = target
     (_, frames, height, width, channels), (times, lines, length) = out.shape, shift.shape
     alike = windows.starts.shape == (len(rows), frames) and windows.strides.shape == rows.shape
-    alike = alike and out.flags.c_contiguous and out.dtype == np.float32 and gain.shape == (length,)
+    alike = alike and out.flags.c_contiguous and out.dtype == np.float32 and gain.shape in ((1,), (length,))
     if not (alike and times in (1, frames) and lines in (1, height) and length in (1, width * channels) and out.size):
         raise ValueError(MISFIT)
     staged = aligned_empty((_RUN + LINE,), np.float32)
