@@ -8,6 +8,7 @@ import numpy as np
 
 from datamods.augment.kernels.nearest import nearest
 from datamods.augment.kernels.paint import Target, Windows, paint, read_only
+from datamods.augment.kernels.stretch import stretch
 from datamods.augment.kernels.warp import warp
 from datamods.buffers import aligned_empty
 from datamods.errors import DataError
@@ -23,8 +24,10 @@ SAME_COLOURS = np.eye(3, 4, dtype=np.float32)
 class Way:
     CUT = 0  # The frame is a window of the picture as it lies, or its mirror image if it is recoloured anyway.
     COPIED = 1  # Each pixel is one of the picture's.
-    WARPED = 2  # Also where there is padding, which only a warp tells from picture. Whole pixels stay exact.
-    SHRUNK = 3  # Antialiased, and then warped.
+    STRETCHED = 2  # Not turned. Also where there is padding, which no copy tells from picture. Whole pixels stay exact.
+    REDUCED = 3  # Resized, and then stretched.
+    WARPED = 4
+    SHRUNK = 5  # Antialiased, and then warped.
 
 
 def shrinks(inverses: np.ndarray) -> np.ndarray:
@@ -117,13 +120,15 @@ class Placement:
         corners, heights = (centres - reach).astype(int), (2 * reach[:, 1]).astype(int)
         if not copied.all():
             factors = shrinks(inverses).clip(1)
-            self.ways = np.where(copied, self.ways, Way.WARPED + (factors >= LEAST_SHRINK).any(axis=1))
             lows, self._extents = _region(centres, reach + np.ceil(factors) + 1, sides, fill is None)
             self._kept = np.ceil(self._extents / (factors / _MOST_BY_TAPS).clip(1) - 1e-6).clip(1).astype(int)
             left = self._kept / self._extents
             self._inner = (self.inverses - lows[..., None] * [0, 0, 1]) * left[..., None]
             missing = np.minimum(factors * left, _MOST_BY_TAPS) ** 2 - 1 - (left < 1)
-            self._taps = (missing.clip(0)[..., None] / 12 * [1, -2, 1] + [0, 1, 0]).astype(np.float32)
+            shrunk, upright = (factors >= LEAST_SHRINK).any(axis=1), linear[:, 0, 1] + linear[:, 1, 0] == 0
+            self._spreads = (missing.clip(0) * shrunk[:, None] / 12).astype(np.float32)
+            resampled = np.where(upright, Way.STRETCHED + (left < 1).any(axis=1), Way.WARPED + shrunk)
+            self.ways = np.where(copied, self.ways, resampled)
             corners, heights = np.where(copied[:, None], corners, lows), np.where(copied, heights, self._extents[:, 1])
         self._starts = pictures.starts + (corners[:, 1] * pictures.strides + corners[:, 0] * pictures.channels)[:, None]
         if pictures.request:
@@ -148,16 +153,21 @@ class Placement:
         elif way == Way.COPIED:
             paint(Windows.of(self.copy(rows)), target, colours, bounded)
         else:
-            windows = self._antialiased(rows.tolist()) if way == Way.SHRUNK else self._windows(rows, self._starts)
+            windows = self._windows(rows, self._starts)
+            if way in (Way.REDUCED, Way.SHRUNK):
+                windows = self._antialiased(rows.tolist(), with_taps=way == Way.SHRUNK)
             colours = SAME_COLOURS[None, None].repeat(len(rows), axis=0) if colours is None else colours
             sides, inverses = self._kept.take(rows, axis=0), self._inner.take(rows, axis=0)
-            warp(windows, target, colours, bounded, sides, inverses, self.fill)
+            if way in (Way.STRETCHED, Way.REDUCED):
+                stretch(windows, target, colours, bounded, sides, inverses, self.fill, self._spreads.take(rows, axis=0))
+            else:
+                warp(windows, target, colours, bounded, sides, inverses, self.fill)
 
-    def _antialiased(self, rows: list[int]) -> Windows:
+    def _antialiased(self, rows: list[int], with_taps: bool) -> Windows:
         """Returns the windows smoothed, so that interpolating them is like a triangle filter as wide as the shrink.
 
         A triangle of half-width s has the variance s² / 6. Interpolation gives 1 / 6, as does any resizing,
-        and three taps give the rest.
+        and three taps give the rest, here or in `stretch`.
         """
         values, (frames, *_, channels) = self.pictures.values(rows[0]), self.shape
         shapes = [(*self._kept[row].tolist()[::-1], channels) for row in rows]
@@ -169,8 +179,12 @@ class Placement:
                 window = np.ndarray((height, width, channels), values.dtype, values, start * size, strides)
                 starts.append(end)
                 out = smoothed[end : (end := end + math.prod(shape))].reshape(shape)
-                window, (across, down) = resize(window, (shape[0], shape[1])), self._taps[row]
-                cv2.sepFilter2D(window, -1, across, down, out, borderType=cv2.BORDER_REFLECT)
+                window = resize(window, (shape[0], shape[1]))
+                if with_taps:
+                    across, down = (np.float32([side, 1 - 2 * side, side]) for side in self._spreads[row].tolist())
+                    cv2.sepFilter2D(window, -1, across, down, out, borderType=cv2.BORDER_REFLECT)
+                else:
+                    out[...] = window
         lengths = [width * channels for _, width, _ in shapes]
         return Windows(read_only(smoothed), np.array(starts).reshape(-1, frames), np.array(lengths))
 

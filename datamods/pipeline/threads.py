@@ -44,4 +44,6 @@ def in_order(
     finally:
         if stop:
             stop.set()
-        pool.shutdown(cancel_futures=True)
+        for future in waiting:  # `cancel_futures` fails where an iterator is closed only as Python exits.
+            future.cancel()
+        pool.shutdown()

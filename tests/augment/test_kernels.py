@@ -19,6 +19,7 @@ from datamods.augment.kernels.bicubic import cubic, reduce_bicubic
 from datamods.augment.kernels.labels import render_heatmaps, unpack_masks
 from datamods.augment.kernels.nearest import nearest
 from datamods.augment.kernels.paint import Target, Windows, paint, read_only
+from datamods.augment.kernels.stretch import stretch
 from datamods.augment.kernels.warp import warp
 from datamods.buffers import aligned_empty
 from datamods.draws import Draws
@@ -81,6 +82,26 @@ def test_masks_take_the_pixel_that_scipy_takes(seed, height, width, depth, dtype
         mode = "mirror" if reflect else "grid-constant"
         expected = ndimage.map_coordinates(mask[..., channel], places, order=0, mode=mode, cval=101)
         np.testing.assert_array_equal(out[0, 0, ..., channel], expected)
+
+
+@seeded
+@given(seeds, sides, sides, channels, st.sampled_from([np.uint8, np.float32]), st.booleans())
+def test_stretching_is_three_taps_and_then_bilinear_interpolation(seed, height, width, depth, dtype, reflect):
+    rng = np.random.default_rng(seed)
+    picture, size = rng.integers(0, 256, (height, width, depth)).astype(dtype), rng.integers(1, 40, 2)
+    inverse = np.column_stack([np.diag(rng.integers(-16, 17, 2) / 8), rng.integers(-40, 400, 2) / 8])
+    spreads, out = np.float32(rng.choice([0, 0.1, 0.25], 2)), np.empty((1, 1, *size, depth), np.float32)
+    geometry = np.array([[width, height]]), inverse[None], None if reflect else 101, spreads[None]
+    same = np.eye(3, 4, dtype=np.float32)[None, None]
+    stretch(Windows.of(picture[None, None]), Target(out, np.zeros(1, int)), same, False, *geometry)
+    smooth, (y, x) = picture.astype(float), np.mgrid[: size[0], : size[1]] + 0.5
+    for axis, side in zip((1, 0), spreads.tolist()):
+        smooth = ndimage.correlate1d(smooth, [side, 1 - 2 * side, side], axis, mode="nearest")
+    places = np.einsum("ij,jhw->ihw", inverse, [x, y, np.ones_like(x)])[::-1] - 0.5
+    for channel in range(depth):
+        mode = "mirror" if reflect else "grid-constant"
+        expected = ndimage.map_coordinates(smooth[..., channel], places, order=1, mode=mode, cval=101)
+        np.testing.assert_allclose(out[0, 0, ..., channel], expected, atol=2e-3)
 
 
 @seeded
@@ -170,6 +191,7 @@ def test_a_window_that_leaves_its_array_is_refused(start, stride, row):
         lambda: paint(windows, target),
         lambda: paint(windows, target, colours),
         lambda: warp(windows, target, colours, True, *geometry),
+        lambda: stretch(windows, target, colours, True, *geometry, np.zeros((1, 2), np.float32)),
         lambda: nearest(windows, target.out.astype(np.uint8), target.rows, *geometry),
     ):
         with pytest.raises(ValueError, match="do not fit"):

@@ -19,7 +19,7 @@ LINE = 64  # Bytes in a cache line.
 _BYTE, _WORD = ir.IntType(8), ir.IntType(32)
 
 
-def _address(context: Any, builder: Any, kind: Any, place: Sequence[Any], count: Any, pointee: Any = _BYTE) -> Any:
+def address(context: Any, builder: Any, kind: Any, place: Sequence[Any], count: Any, pointee: Any = _BYTE) -> Any:
     """Points to `count` elements at a `place`, which is an array and an index. NUMBA_BOUNDSCHECK checks them too."""
     parts, index = context.make_array(kind)(context, builder, place[0]), place[1]
     if context.enable_boundscheck:
@@ -33,8 +33,8 @@ def copy(_: Any, source: Any, start: Any, out: Any, place: Any, count: Any) -> A
     """Copies `count` >= 0 elements between flat arrays of one type. A loop would take far longer to compile."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        origin = _address(context, builder, source, arguments[:2], arguments[4])
-        target = _address(context, builder, out, arguments[2:4], arguments[4])
+        origin = address(context, builder, source, arguments[:2], arguments[4])
+        target = address(context, builder, out, arguments[2:4], arguments[4])
         cgutils.raw_memmove(builder, target, origin, arguments[4], out.dtype.bitwidth // 8)
 
     return types.none(source, types.intp, out, types.intp, types.intp), generate
@@ -44,8 +44,8 @@ def copy(_: Any, source: Any, start: Any, out: Any, place: Any, count: Any) -> A
 def _stream_line(_: Any, source: Any, start: Any, out: Any, place: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         line = arguments[1].type(8 * LINE // out.dtype.bitwidth), ir.VectorType(_WORD, LINE // 4)
-        values = builder.load(_address(context, builder, source, arguments[:2], *line), align=1)
-        store = builder.store(values, _address(context, builder, out, arguments[2:], *line), align=LINE)
+        values = builder.load(address(context, builder, source, arguments[:2], *line), align=1)
+        store = builder.store(values, address(context, builder, out, arguments[2:], *line), align=LINE)
         store.set_metadata("nontemporal", builder.module.add_metadata([_WORD(1)]))
 
     return types.none(source, types.intp, out, types.intp), generate
@@ -54,10 +54,10 @@ def _stream_line(_: Any, source: Any, start: Any, out: Any, place: Any) -> Any:
 @intrinsic
 def _prefetch(_: Any, values: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, values, arguments, arguments[1].type(1))
-        kind = ir.FunctionType(ir.VoidType(), [address.type, _WORD, _WORD, _WORD])
+        place = address(context, builder, values, arguments, arguments[1].type(1))
+        kind = ir.FunctionType(ir.VoidType(), [place.type, _WORD, _WORD, _WORD])
         hint = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
-        builder.call(hint, [address, _WORD(0), _WORD(3), _WORD(1)])  # To be read, kept close, and data.
+        builder.call(hint, [place, _WORD(0), _WORD(3), _WORD(1)])  # To be read, kept close, and data.
 
     return types.none(values, types.intp), generate
 

@@ -18,7 +18,7 @@ Array = np.ndarray
 
 
 @helper
-def _neighbours(slope: float, origin: float, side: int, reflect: bool, firsts: Array, weights: Array) -> None:
+def neighbours(slope: float, origin: float, side: int, reflect: bool, firsts: Array, weights: Array) -> None:
     """For each x, finds the first of the two pixels around the place slope·x + origin, and both their weights [2, W].
 
     Padding has no weight. Mirrors go through the centres of the first and the last pixel.
@@ -77,29 +77,19 @@ def _warp(
         finite = abs(xx) + abs(xy) + abs(x1) + abs(yx) + abs(yy) + abs(y1) < 1e15
         if not (finite and w > 0 and fits(values, starts[at], strides[at], h, w * channels, writing, rows[at])):
             return False
-        next_row, upright = w if h > 1 else 0, xy == 0 and yx == 0
         for frame in range(frames):
             for y in range(h):  # Read in order, the window comes from memory much faster than along a slant.
                 fetch_ahead(values, starts[at, frame] + (y + ROWS_AHEAD) * strides[at], w * channels)
                 copy(values, starts[at, frame] + y * strides[at], window, y * w * channels, w * channels)
             for past in range(w * h * channels, (w * h + 1) * channels):
                 window[past] = 0  # It is read with a weight of 0, which would not cancel a stray NaN.
-            held = -2  # Without a turn, each row of the window is interpolated once, and `above` holds this one.
             for y in range(height):
-                if y == 0 or not upright:
-                    _neighbours(xx, xx * 0.5 + xy * (y + 0.5) + x1 - 0.5, w, reflect, columns, across)
-                _neighbours(yx, yx * 0.5 + yy * (y + 0.5) + y1 - 0.5, h, reflect, lines, down)
-                if not upright:
-                    for x in range(width):
-                        places[x] = int32(lines[x] * int32(w)) + columns[x]
-                read, offset = (columns, lines[0] * w) if upright else (places, 0)
-                if upright and lines[0] == held + 1:
-                    above, below = below, above
-                elif not upright or lines[0] != held:
-                    _interpolate_row(window, words, read, offset, across, pairs, halves, above)
-                if not upright or lines[0] != held:
-                    _interpolate_row(window, words, read, offset + next_row, across, pairs, halves, below)
-                held = lines[0]
+                neighbours(xx, xx * 0.5 + xy * (y + 0.5) + x1 - 0.5, w, reflect, columns, across)
+                neighbours(yx, yx * 0.5 + yy * (y + 0.5) + y1 - 0.5, h, reflect, lines, down)
+                for x in range(width):
+                    places[x] = int32(lines[x] * int32(w)) + columns[x]
+                _interpolate_row(window, words, places, 0, across, pairs, halves, above)
+                _interpolate_row(window, words, places, w if h > 1 else 0, across, pairs, halves, below)
                 for c in range(uint64(channels)):
                     for x in range(width):
                         planes[c, x] = down[0, x] * above[c, x] + down[1, x] * below[c, x]
@@ -109,6 +99,15 @@ def _warp(
                 write_row(line, 0, writing, rows[at], frame, y)
     finish_streaming()
     return True
+
+
+def largest_window(target: Target, sides: Array, inverses: Array) -> tuple[int, int]:
+    """Returns the greatest width and height, once sure that 32 bits can address them."""
+    wide, high = sides.max(axis=0).tolist()
+    shaped = (sides.shape, inverses.shape) == ((len(target.rows), 2), (len(target.rows), 2, 3))
+    if not (shaped and min(wide, high) > 0 and wide * high < 2**30 and max(wide, high) < 2**24):
+        raise ValueError(MISFIT)
+    return wide, high
 
 
 def warp(
@@ -121,11 +120,7 @@ def warp(
         inverses: [n, 2, 3], from a place in the output to the place in the window.
         fill: What lies past a window's edge; None mirrors it.
     """
-    width, channels = target.out.shape[-2:]
-    wide, high = sides.max(axis=0).tolist()
-    shaped = (sides.shape, inverses.shape) == ((len(target.rows), 2), (len(target.rows), 2, 3))
-    if not (shaped and min(wide, high) > 0 and wide * high < 2**30 and max(wide, high) < 2**24):
-        raise ValueError(MISFIT)
+    (width, channels), (wide, high) = target.out.shape[-2:], largest_window(target, sides, inverses)
     window = aligned_empty(((wide * high + 1) * channels + 8,), windows.values.dtype)
     words, pairs = (
         np.ndarray(window.nbytes - 7, np.uint64, window.data, strides=(1,)),
