@@ -1,6 +1,10 @@
 import gc
 import logging
 import os
+import socket
+import subprocess
+import sys
+import tempfile
 
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # It would ask the internet for its newest version.
@@ -30,6 +34,14 @@ def _environment(tmp_path_factory):
     os.environ["DATAMODS_CACHE"] = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache")
     paths = [str(ROOT / "tests/children"), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as line:
+        line.bind(f"{folder}/warm")
+        line.listen()
+        os.environ["WARM_START"], number = f"{folder}/warm", line.fileno()
+        with subprocess.Popen([sys.executable, "-m", "warm", str(number)], pass_fds=[number]) as server:
+            line.close()
+            yield
+            server.kill()
 
 
 @pytest.fixture(autouse=True)

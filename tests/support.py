@@ -16,6 +16,8 @@ import tensorflow as tf
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from datamods.commands.config import build, compose
+
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = Path(os.environ.get("DATAMODS_TEST_DATA", ROOT.parent / "shared" / "data"))
 TRAIN = [sys.executable, str(ROOT / "train.py")]
@@ -31,6 +33,10 @@ def train(*arguments, code=0, env=None):
     )
     assert done.returncode == code, done.stdout + done.stderr
     return Outcome(done.stdout, done.stderr)
+
+
+def experiment(name, *overrides):
+    return build(compose([f"experiment={name}", *overrides])["data"], "data").prepare()
 
 
 def result(folder):

@@ -15,7 +15,9 @@ from tests.support import ROOT, result, rooms, save, smooth, vectors
 
 def run(*command):
     env = os.environ | {"NUMBA_OPT": "0"}  # The installed copy compiles its kernels anew.
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=300, env=env)
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, timeout=300, env=env | {"WARM_START": ""}
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 

@@ -17,22 +17,20 @@ import datamods
 from datamods import ConfigError, DataError
 from datamods.augment import HalfBody, Rotate, Shift, Widen, Zoom
 from datamods.augment.ops import Stored
-from datamods.commands.config import build, compose
 from datamods.draws import Draws
 from datamods.modules.pose.detections import rescored, survivors
 from datamods.modules.pose.skeletons import load_skeleton
 from datamods.tasks import PoseEstimation
 from datamods.training.options import Options
 from datamods.training.steps import Scorer
-from tests.support import everything, people, save
+from tests.support import everything, experiment, people, save
 
 NAMES = load_skeleton("coco").names
 SIGMAS = np.array([26, 25, 25, 35, 35, 79, 79, 72, 72, 62, 62, 107, 107, 87, 87, 89, 89]) / 1000
 
 
 def recipe(*overrides, name="coco_hrnet"):
-    config = compose([f"experiment={name}", "data.val_fraction=0", "data.batch_size=4", *overrides])
-    return build(config["data"], "data").prepare()
+    return experiment(name, "data.val_fraction=0", "data.batch_size=4", *overrides)
 
 
 def draws(count=20_000):

@@ -14,7 +14,6 @@ import datamods
 from datamods import ConfigError, read_image
 from datamods.augment import ResizedCrop
 from datamods.augment.ops import Stored
-from datamods.commands.config import build, compose
 from datamods.draws import Draws
 from datamods.testing import check_datamodule
 from datamods.training.schedules import warmup_cosine
@@ -23,6 +22,7 @@ from tests.support import (
     class_images,
     everything,
     example,
+    experiment,
     photos,
     pixels,
     png,
@@ -36,10 +36,6 @@ from tests.support import (
 
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 CROP = ResizedCrop(area=(0.08, 1), ratio=(3 / 4, 4 / 3), whole=True)
-
-
-def recipe(name, *overrides):
-    return build(compose([f"experiment={name}", *overrides])["data"], "data").prepare()
 
 
 def crops(width, height, count):
@@ -56,7 +52,7 @@ def crops(width, height, count):
 )
 def test_the_published_sizes_and_corners_of_evaluation(more, resized, corner, kernel):
     save("d/a/0.png", image := pixels(0, 375, 500))
-    ours = everything(recipe("imagenet", "data.path=d", "data.batch_size=1", *more))["image"][0]
+    ours = everything(experiment("imagenet", "data.path=d", "data.batch_size=1", *more))["image"][0]
     theirs = np.asarray(Image.fromarray(image).resize(resized, kernel))[corner[1] :, corner[0] :][:224, :224]
     assert (gaps := np.abs(255 * (ours * STD + MEAN) - theirs)).max() < 1.01 and gaps.mean() < 0.01
 
@@ -67,7 +63,7 @@ def test_evaluation_agrees_with_pillow_on_photos_of_any_size(real):
         save(f"d/a/{number}.png", smooth(number, *size) // 2 + pixels(number, *size) // 4)
     for file in [*real.glob("keypoints/*/*.jpg"), *real.glob("images/**/*.jpg")] if real else ():
         shutil.copy(file, "d/a")
-    module = recipe("imagenet", "data.path=d", "data.val_fraction=0", "data.batch_size=8")
+    module = experiment("imagenet", "data.path=d", "data.val_fraction=0", "data.batch_size=8")
     for name, ours in zip(module.example_names("train"), everything(module)["image"], strict=True):
         photo = Image.fromarray(read_image(name))
         width, height = (int(256 * side / min(photo.size)) for side in photo.size)

@@ -10,18 +10,16 @@ from scipy import ndimage, special, stats
 import datamods
 from datamods import ConfigError, augment_image, read_image
 from datamods.augment import Frame, Jpeg, KernelBlur, Noise, PixelOp, Poisson, Resize, Sharpen
-from datamods.commands.config import build, compose
 from datamods.draws import Draws
 from datamods.modules.sr.tiles import Tiles
 from datamods.pipeline.batcher import Batcher
-from tests.support import photos, pixels, save, smooth
+from tests.support import experiment, photos, pixels, save, smooth
 
 FRAME = Frame(size=(64, 64), value_range=(0, 1))
 
 
 def recipe(*overrides, name="real_esrgan"):
-    config = compose([f"experiment={name}", "data.path=photos", "data.val_fraction=0", *overrides])
-    return build(config["data"], "data").prepare()
+    return experiment(name, "data.path=photos", "data.val_fraction=0", *overrides)
 
 
 def drawn(op, count=40_000):

@@ -1,6 +1,7 @@
 """The trainer's settings do what they say, and a name that means nothing is refused."""
 
 import json
+import os
 import resource
 import subprocess
 from pathlib import Path
@@ -153,6 +154,7 @@ def test_a_disk_that_fills_gives_one_message(cli):
         [*TRAIN, *arguments],
         capture_output=True,
         text=True,
+        env=os.environ | {"WARM_START": ""},
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000)),
     )
     assert done.returncode == 1 and done.stderr.count("\n") == 1 and "Free some space" in done.stderr, done.stderr

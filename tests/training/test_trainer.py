@@ -49,7 +49,7 @@ def test_every_datamodule_trains_with_augmentation_and_its_model_loads_anywhere(
 
 
 def test_a_quiet_console_a_full_run_folder_and_a_plain_word_on_demo_data():
-    outcome = train("data=embeddings", "trainer.steps=21", "data.episode.count=4", env={"TF_CPP_MIN_LOG_LEVEL": "3"})
+    outcome = train("data=embeddings", "trainer.steps=21", "data.episode.count=4", env={"WARM_START": ""})
     command = shlex.split(outcome.out.splitlines()[-1])
     assert outcome.err == "" and len(outcome.out.splitlines()) < 13 and command[:2] == ["tensorboard", "--logdir"]
     folder = Path(command[2])
