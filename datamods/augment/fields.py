@@ -98,6 +98,13 @@ def normalised(
     **more: Any,
 ) -> Field:
     """Returns the field of an image with a user's `data.mean` and `data.std`, once they suit its range."""
+    check_normalisation(value_range, mean, std, channels)
+    return Field("image", value_range=value_range, mean=mean, std=std, **more)
+
+
+def check_normalisation(
+    value_range: tuple[float, float], mean: Sequence[float] | None, std: Sequence[float] | None, channels: int = 3
+) -> None:
     low, high = value_range
     for name, values, least, most in (("mean", mean, low, high), ("std", std, 0, high - low)):
         if values is not None and len(values) not in (1, channels):
@@ -107,7 +114,6 @@ def normalised(
                 f"data.{name}={list(values)} should be in the units of the pictures, which are {low:g} to {high:g}. "
                 "Scale it, or change their range."
             )
-    return Field("image", value_range=value_range, mean=mean, std=std, **more)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

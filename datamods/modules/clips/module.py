@@ -24,6 +24,7 @@ from datamods.augment import (
     normalised,
     picture_ops,
 )
+from datamods.augment.fields import check_normalisation
 from datamods.errors import ConfigError
 from datamods.formats.files import absolute
 from datamods.modules.clips import timing
@@ -191,7 +192,7 @@ class Clips(DataModule):
     def subtracted(self) -> np.ndarray:
         """The mean, in the order and scale of `pixels`: [3], or [T, H, W, 3]."""
         if self.mean is None or isinstance(self.mean, tuple):
-            normalised((0, 1 if self.pixels == "rgb" else 255), self.mean, None)
+            check_normalisation((0, 1 if self.pixels == "rgb" else 255), self.mean, None)
             return np.full(3, self.mean or 0, np.float32)
         if self.mean == "auto":
             split = self.split("train")

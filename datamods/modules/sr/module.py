@@ -35,11 +35,16 @@ from datamods.pipeline.feed import Batch
 from datamods.pipeline.indexable import FromIndexable
 from datamods.pipeline.module import Border, DataModule, Demo, Ops
 from datamods.pipeline.sampling import Picks
+from datamods.pipeline.source import Source
 from datamods.pipeline.splits import Split
 from datamods.pipeline.splitting import path_setting
 from datamods.pipeline.table import Examples
 from datamods.settings import OF_THE_FILES, Count, Deviation, Location, Mark, Mean, Side, ValueRange
 from datamods.views import shapes_of
+
+
+def _has_inputs(source: Source) -> bool:
+    return bool(getattr(source, "lows", None))
 
 
 class SuperResolution(DataModule):
@@ -112,8 +117,7 @@ class SuperResolution(DataModule):
     @functools.cached_property
     def paired(self) -> bool:
         """Whether the inputs of `path` are ready-made."""
-        source = next(iter(self.splits.values())).table.source
-        if paired := bool(getattr(source, "lows", None)):
+        if paired := _has_inputs(next(iter(self.splits.values())).table.source):
             self._refuse_resampling()
         return paired
 
@@ -127,7 +131,7 @@ class SuperResolution(DataModule):
         setting = f"extra_low_path.{split}" if split in self.extra else f"{split}_low_path"
         low_path = self.extra_low_path.get(split) if split in self.extra else getattr(self, setting)
         source = ImagePairSource(path, self._inputs(low_path), self.scale, self.data.hints(path))
-        if getattr(self.data.table().source, "lows", None) and not source.lows and low_path != "bicubic":
+        if _has_inputs(self.data.table().source) and not source.lows and low_path != "bicubic":
             raise ConfigError(
                 f"The training inputs are ready-made, and those of {path_setting(split)} are not. Give them as "
                 f"data.{setting}, or ask for bicubic ones with data.{setting}=bicubic."
@@ -136,7 +140,7 @@ class SuperResolution(DataModule):
 
     def source_of_items(self, name: str, items: FromIndexable) -> PairItemSource:
         source = PairItemSource(name, items, self.scale)
-        if name not in self.data.paths and getattr(self.data.table().source, "lows", None) and not source.lows:
+        if name not in self.data.paths and _has_inputs(self.data.table().source) and not source.lows:
             raise ConfigError(f"The training inputs are ready-made, and {name} has none. Give its items a 'low'.")
         return source
 
