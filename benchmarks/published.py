@@ -17,8 +17,8 @@ from benchmarks import opencv, real_esrgan
 from benchmarks.libraries import Torchvision
 from benchmarks.recipes import check_alike
 from benchmarks.timing import apart, fastest, figure, race, racing_flags, ratio, table
-from benchmarks.videos import write_h264
-from benchmarks.workloads import Workload, photo, write_jpeg_folders, write_people, write_photos
+from benchmarks.videos import write_wide_videos
+from benchmarks.workloads import Workload, write_jpeg_folders, write_people, write_photos
 from datamods.pipeline.threads import cores
 
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -34,13 +34,6 @@ _PEAK = np.exp(-((np.indices((13, 13)) - 6) ** 2).sum(axis=0) / 8).astype(np.flo
 TURNS = {"coco_simple_baseline": (0.3, 80), "coco_hrnet": (0.35, 90)}
 
 
-def write_videos(path, count, rng):
-    for number in range(count):
-        (path / str(number % 2)).mkdir(parents=True, exist_ok=True)
-        wide = photo(rng, 440, 256)
-        write_h264(path / f"{number % 2}/{number}.mp4", (wide[:, x : x + 340] for x in range(100)), (256, 340), {})
-
-
 def _recipe(name, like, count, batch_size, write, fields, more="", **options):
     overrides = f"experiment={name.removesuffix('_randaugment')} {more}"
     return Workload(name, count, batch_size, write, fields, overrides, like=like, **options)
@@ -52,8 +45,8 @@ RECIPES = [
         "imagenet_randaugment", "images", 2_000, 64, write_jpeg_folders, ("image",), "data.augment.randaugment.p=1"
     ),
     *(_recipe(name, "pose", 1_000, 32, write_people, ("image", "heatmaps"), inner="people.json") for name in TURNS),
-    _recipe("kinetics_tsn", "clips", 32, 32, write_videos, ("clip",)),
-    _recipe("kinetics_slowfast", "clips", 32, 2, write_videos, ("clip",)),
+    _recipe("kinetics_tsn", "clips", 32, 32, write_wide_videos, ("clip",)),
+    _recipe("kinetics_slowfast", "clips", 32, 2, write_wide_videos, ("clip",)),
     _recipe("edsr", "sr", 48, 16, write_photos, ("low", "high")),
     _recipe("real_esrgan", "sr", 48, 8, write_photos, ("low", "high")),
 ]

@@ -12,10 +12,9 @@ import tensorflow as tf
 
 from benchmarks.timing import figure, ratio, seconds_for, table
 from benchmarks.workloads import SCRATCH, WORKLOADS
+from datamods.commands.building import build_model, build_stepper, build_task
 from datamods.commands.config import build, compose
-from datamods.commands.job import build_model, build_task
 from datamods.training.loop import Loop
-from datamods.training.steps import Stepper
 from datamods.training.summaries import Summaries
 
 TRAIN = [sys.executable, str(Path(__file__).parents[1] / "train.py")]
@@ -29,7 +28,7 @@ def overhead(name, repeats=3):
         [f"data={name}", CACHE, "trainer.pictures=0", "trainer.eval_every=99999", "trainer.checkpoint_every=99999"]
     )
     task = build_task(config, build(config["data"], "data").prepare())
-    model, optimizer = build_model(config, task), build(config["optimizer"], "optimizer")
+    model, optimizer = build_model(config, task.spec), build(config["optimizer"], "optimizer")
     optimizer.build(model.trainable_variables)
     batches = iter(task.module.train_dataset())
 
@@ -45,7 +44,7 @@ def overhead(name, repeats=3):
         times["bare"].append(1000 * seconds_for(lambda: [bare(next(batches)) for _ in range(steps)]) / steps)
         with tempfile.TemporaryDirectory() as folder:
             options = build(config["trainer"] | {"steps": steps + 1}, "trainer")
-            stepper = Stepper(tf.distribute.OneDeviceStrategy("CPU"), task, model, options, optimizer)
+            stepper = build_stepper(config, tf.distribute.OneDeviceStrategy("CPU"), task, options)
             loop = Loop(stepper, Path(folder), Summaries(Path(folder)), chief=True, alone=True)
             loop.run()
         times["ours"].append(1000 * loop.seconds["training"] / steps)

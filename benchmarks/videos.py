@@ -19,7 +19,7 @@ from av.video.reformatter import VideoReformatter
 import datamods
 from benchmarks.opencv import shared_batches
 from benchmarks.timing import apart, fastest, figure, race, racing_flags, ratio, table
-from benchmarks.workloads import SCRATCH
+from benchmarks.workloads import SCRATCH, photo
 from datamods.formats import kinds
 from datamods.formats.files import atomic_write
 from datamods.formats.images import covering
@@ -39,6 +39,13 @@ def write_h264(path, frames, size, options):
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(cv2.resize(frame, size[::-1]), "rgb24")))
         container.mux(stream.encode())
+
+
+def write_wide_videos(path, count, rng):
+    for number in range(count):
+        (path / str(number % 2)).mkdir(parents=True, exist_ok=True)
+        wide = photo(rng, 440, 256)
+        write_h264(path / f"{number % 2}/{number}.mp4", (wide[:, x : x + 340] for x in range(100)), (256, 340), {})
 
 
 def encoded(footage, kind):

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from datamods.augment.standalone import augment_image as augment_image
     from datamods.commands.config import load as load
     from datamods.commands.search_path import register_configs as register_configs
+    from datamods.commands.trained import load_run as load_run
     from datamods.formats.images import open_image as open_image
     from datamods.formats.images import read_image as read_image
     from datamods.modules.clips.module import Clips as Clips
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from datamods.pipeline.cache.folder import Cache as Cache
     from datamods.pipeline.indexable import FromIndexable as FromIndexable
     from datamods.pipeline.indexable import ItemSource as ItemSource
+    from datamods.pipeline.inputs import InputSource as InputSource
     from datamods.pipeline.module import DataModule as DataModule
     from datamods.pipeline.source import Source as Source
     from datamods.tf_data.records import decode_embedding_record as decode_embedding_record
@@ -38,6 +40,7 @@ _EXPORTS = {
     "augment.standalone": "augment_image",
     "commands.config": "load",
     "commands.search_path": "register_configs",
+    "commands.trained": "load_run",
     "formats.images": "open_image read_image",
     "tf_data.records": "decode_embedding_record decode_image_record read_scenes",
     "modules.scenes.records": "write_scenes",
@@ -52,6 +55,7 @@ _EXPORTS = {
     "pipeline.cache.folder": "Cache",
     "modules.few_shot.episodes": "Episode",
     "pipeline.indexable": "FromIndexable ItemSource",
+    "pipeline.inputs": "InputSource",
     "pipeline.module": "DataModule",
     "pipeline.source": "Source",
 }

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # It would ask the internet for its newest version.
@@ -18,7 +19,7 @@ from hypothesis import HealthCheck, settings
 from datamods.commands.main import main
 from datamods.pipeline.cache import leases
 from datamods.pipeline.cache.folder import Cache, about
-from tests.support import ROOT, SHARED, Outcome
+from tests.support import REPOSITORY, ROOT, SHARED, Outcome
 
 gc.freeze()  # Keras collects garbage at the start of each run, which would go through all of TensorFlow every time.
 
@@ -59,6 +60,17 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("the real sample files are not here")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def resnet():
+    """The folder of the preset, which is downloaded by name."""
+    hub = pytest.importorskip("huggingface_hub")
+    try:
+        files = [hub.hf_hub_download(REPOSITORY, name) for name in ("config.json", "model.safetensors")]
+    except OSError as error:
+        pytest.skip(f"{REPOSITORY} cannot be fetched: {error}")
+    return Path(files[0]).parent
 
 
 @pytest.fixture

@@ -20,6 +20,7 @@ from datamods.commands.config import build, compose
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = Path(os.environ.get("DATAMODS_TEST_DATA", ROOT.parent / "shared" / "data"))
+REPOSITORY = "timm/resnet18.a1_in1k"
 TRAIN = [sys.executable, str(ROOT / "train.py")]
 PROBE = ["data=embeddings", "model=linear_probe", "data.path=vectors.npz", "data.batch_size=8", "schedule.warmup=0"]
 

@@ -6,13 +6,14 @@ import json
 import re
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import datamods
+from datamods.commands.building import build_model, build_task
 from datamods.commands.config import build, compose
-from datamods.commands.job import build_model, build_task
 from datamods.commands.overrides import flatten, key_of
 from datamods.conf_dir import CONF
 from datamods.labelled.meta_dataset import write_dataset
@@ -49,6 +50,17 @@ ELSEWHERE = {
     "trainer.deterministic": "test_determinism_and_the_average_work_on_two_replicas_with_loss_scaling",  # GPUs only.
     "data.augment.mixup.part": "Mixing needs plain batches, which refuse any other value.",
     "data.augment.cutmix.part": "The same.",
+    "model.backbone": "test_other_heads_take_a_backbone",
+    "trainer.freeze": "test_frozen_layers_and_their_statistics_stay_and_resume_is_exact",
+    "trainer.rate_scales": "test_a_rate_scale_multiplies_the_step_and_the_decay_of_its_layers_alone",
+    **dict.fromkeys(
+        (f"model.task.{key}" for key in ("adversarial", "discriminator_rate", "discriminator.width")),
+        "test_srgans_settings_weigh_its_parts",
+    ),
+    **dict.fromkeys(
+        (f"model.task.features.{key}" for key in ("network", "layer", "divisor")),
+        "test_the_feature_network_is_a_setting",
+    ),
     "trainer.xla": "It changes speed, and by design no result.",
 }
 
@@ -125,7 +137,8 @@ TRAINING = {
     RUN: """precision=mixed_bfloat16 optimizer.learning_rate=0.1 optimizer.weight_decay=0.5 schedule.peak=0.1
         schedule.warmup=3 schedule.length=4 trainer.steps=4 trainer.epochs=0.1 trainer.accumulate=2
         trainer.clip_norm=1e-9 trainer.ema=0.5 trainer.eval_every=3 trainer.log_every=1 trainer.checkpoint_every=5
-        trainer.keep_checkpoints=1 trainer.monitor=loss trainer.pictures=1 trainer.profile=[1,2]""",
+        trainer.keep_checkpoints=1 trainer.monitor=loss trainer.pictures=1 trainer.profile=[1,2]
+        model.task.label_smoothing=0.5""",
     f"{RUN} schedule.length=4": "schedule.final=0.9 schedule.drops=[2] schedule.unit=epochs",
     f"{RUN} schedule.drops=[2]": "schedule.drop=0.5",
     f"{RUN} optimizer.learning_rate=0": "trainer.patience=1",
@@ -227,7 +240,8 @@ def batches(overrides):
 def model(overrides):
     config = compose(overrides)
     task = build_task(config, build(config["data"], "data"))
-    network = build_model(config, task)
+    keras.utils.set_random_seed(0)
+    network = build_model(config, task.spec)
     return network.count_params(), digest(network(np.ones([1, *(side or 8 for side in task.spec.input_shape)])))
 
 
@@ -278,7 +292,12 @@ def test_no_key_is_left_out():
         if "is a placeholder"
         not in file.read_text()  # The ops and optimizers that recipes add have tests of their own.
     ]
-    keys = {key for overrides in chosen for key, value in flatten(compose(overrides)) if not key.endswith("_target_")}
+    keys = {
+        key
+        for overrides in chosen
+        for key, value in flatten(compose(overrides))
+        if not key.endswith(("_target_", "_partial_"))
+    }
     changed = {key_of(case.values[1]) for case in [*cases(DATA), *op_cases(), *cases(MODELS), *cases(TRAINING)]}
     changed |= {key.rpartition(".")[0] for key in changed}  # A group of keys may be null or empty in a config.
     assert keys - changed - ELSEWHERE.keys() == set() and ELSEWHERE.keys() <= keys

@@ -6,3 +6,4 @@ model:
   _target_: datamods.models.linear
   task:
     _target_: datamods.tasks.Classification
+    label_smoothing: 0.0  # share of each label that is spread over all classes

@@ -7,6 +7,9 @@ accumulate: 1               # batches to each update
 clip_norm: null             # largest global norm of the gradient
 ema: null                   # decay of a moving average of the weights, such as 0.999; the average is what is validated
                             # and saved
+freeze: null                # layers that do not learn, by name or by a pattern, as in [backbone] or ['conv1_*','*_bn']
+rate_scales: null           # factors of the learning rate by such names, as in {backbone:0.1}; a later name overrides
+                            # an earlier
 eval_every: 500             # steps between validations, which also draw pictures
 log_every: 20               # steps between points in TensorBoard
 checkpoint_every: 500       # steps between checkpoints

@@ -15,6 +15,8 @@ from datamods.settings import Count, Positive, PositiveInterval, Share, ShareInt
 _ATTEMPTS = 10
 _MOST_ZOOM = 16  # A half body whose joints lie closer than this is left whole.
 
+FIVE_PLACES = np.array([[0, 0], [4, 0], [0, 4], [4, 4], [2, 2]])
+
 
 def framing(boxes: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """Returns [B, 3, 3], from a picture to a frame that each box (x0, y0, x1, y1) fills. x1 < x0 mirrors it."""
@@ -25,7 +27,7 @@ def framing(boxes: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 
 def five_places(slack: np.ndarray, places: np.ndarray) -> np.ndarray:
     """Returns the corner (x, y) of crops at the four corners and the centre, in TSN's steps of a quarter."""
-    return slack // 4 * np.array([[0, 0], [4, 0], [0, 4], [4, 4], [2, 2]])[places]
+    return slack // 4 * FIVE_PLACES[places]
 
 
 class _Framing(GeometricOp):

@@ -125,7 +125,7 @@ class Placement:
             left = self._kept / self._extents
             self._inner = (self.inverses - lows[..., None] * [0, 0, 1]) * left[..., None]
             missing = np.minimum(factors * left, _MOST_BY_TAPS) ** 2 - 1 - (left < 1)
-            shrunk, upright = (factors >= LEAST_SHRINK).any(axis=1), linear[:, 0, 1] + linear[:, 1, 0] == 0
+            shrunk, upright = factors.max(axis=1) >= LEAST_SHRINK, linear[:, 0, 1] + linear[:, 1, 0] == 0
             self._spreads = (missing.clip(0) * shrunk[:, None] / 12).astype(np.float32)
             resampled = np.where(upright, Way.STRETCHED + (left < 1).any(axis=1), Way.WARPED + shrunk)
             self.ways = np.where(copied, self.ways, resampled)
@@ -181,7 +181,7 @@ class Placement:
                 out = smoothed[end : (end := end + math.prod(shape))].reshape(shape)
                 window = resize(window, (shape[0], shape[1]))
                 if with_taps:
-                    across, down = (np.float32([side, 1 - 2 * side, side]) for side in self._spreads[row].tolist())
+                    across, down = (np.array([side, 1 - 2 * side, side]) for side in self._spreads[row])
                     cv2.sepFilter2D(window, -1, across, down, out, borderType=cv2.BORDER_REFLECT)
                 else:
                     out[...] = window

@@ -162,6 +162,13 @@ def _escaped(node: Any) -> Any:
     return node.replace("${", "\\${") if isinstance(node, str) else node
 
 
+def unset(data: Config, keys: Any) -> Config:
+    """Returns the settings with those of `keys` that they have set to null; of a group, each member."""
+    return data | {
+        key: dict.fromkeys(data[key]) if isinstance(data[key], dict) else None for key in keys if key in data
+    }
+
+
 def from_saved(saved: Config, overrides: Sequence[str]) -> list[str]:
     """Registers a run's settings as the config named `SAVED`, and returns the overrides to compose it with."""
     defaults = ["_self_", *({group: None} for group in GROUPS), *_NO_HYDRA_LOGS]

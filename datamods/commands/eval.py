@@ -4,23 +4,23 @@ import argparse
 import contextlib
 import logging
 import os
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from datamods.commands import format_1, runs
-from datamods.commands.config import SAVED, Config, build, compose, from_saved, settings_class
-from datamods.commands.job import build_model, build_task, finite
+from datamods.commands.building import build_model, build_task
+from datamods.commands.config import SAVED, Config, build, compose, from_saved, settings_class, unset
+from datamods.commands.job import finite
 from datamods.commands.ledger import Ledger, identities, named_classes
 from datamods.commands.names import check_names
 from datamods.commands.outputs import new_path
 from datamods.commands.overrides import key_of
 from datamods.commands.resuming import undivided, warn_of_other_decoder
-from datamods.errors import ConfigError, DataError, DatamodsError, TrainingError
-from datamods.formats.files import absolute, atomic_write, is_url
+from datamods.commands.trained import restore, started
+from datamods.errors import ConfigError, DataError, DatamodsError
+from datamods.formats.files import atomic_write, is_url
 from datamods.pipeline.module import DataModule
 from datamods.pipeline.splits import Split
 from datamods.settings import Settings
-from datamods.training.checkpoints import Checkpoints
 from datamods.training.devices import set_precision
 from datamods.training.loop import describe
 from datamods.training.steps import Scorer
@@ -29,12 +29,6 @@ log = logging.getLogger(__name__)
 
 _EVALUATION = ("val", "test")
 _HINTS = ("splits", "columns")
-
-
-def _unset(data: Config, keys: Any) -> Config:
-    return data | {
-        key: dict.fromkeys(data[key]) if isinstance(data[key], dict) else None for key in keys if key in data
-    }
 
 
 def _beside_a_path(kind: type[Settings]) -> list[str]:
@@ -49,14 +43,15 @@ def _config(flags: argparse.Namespace, record: dict[str, Any], hints: bool = Tru
     kind = settings_class(data)
     beside = _beside_a_path(kind)
     if "data.path" in keys:  # Nothing that describes the old files applies, unless their split is asked for.
-        data = _unset(data, [*kind.marked("of_the_files"), *_HINTS * (not hints)]) | {"val_fraction": 0}
+        data = unset(data, [*kind.marked("of_the_files"), *_HINTS * (not hints)]) | {"val_fraction": 0}
+        data = unset(data, ["classes"] * (flags.command == "export"))  # An embedding needs no known class.
         for split in _EVALUATION:
             path = old.get(f"{split}_path") or ""
             if split != getattr(flags, "split", None) or not (is_url(path) or os.path.exists(path)):
-                data = _unset(data, [f"{split}_{key}" for key in ("path", *beside)])
+                data = unset(data, [f"{split}_{key}" for key in ("path", *beside)])
     for start in ("", *(f"{split}_" for split in _EVALUATION)):
         if f"data.{start}path" in keys:
-            data = _unset(data, [start + key for key in beside])
+            data = unset(data, [start + key for key in beside])
             for key, mark in kind.marked("restated").items():
                 if (
                     old.get(key) or old.get(start + key) not in (None, mark.unset)
@@ -179,18 +174,13 @@ def restored(flags: argparse.Namespace, config: Config, module: DataModule) -> t
     set_precision(config["precision"])
     task = build_task(config, module.prepare())
     with strategy.scope():
-        model = build_model(config, task)
-    result = flags.run / runs.RESULT
-    which = flags.checkpoint or (runs.read_record(result).get("weights") if result.exists() else None) or "last"
-    if not (state := Checkpoints(flags.run).restore(which == "best", model=model.variables)):
-        raise TrainingError(f"{flags.run} has no {which} checkpoint yet. Let the run go on.")
+        model = build_model(config, task.spec)
+    state = restore(flags.run, flags.checkpoint, model)
     return Scorer(strategy, task, model, build(config["trainer"], "trainer")), state
 
 
 def open_run(flags: argparse.Namespace) -> tuple[Config, DataModule, Ledger | None]:
-    flags.run = Path(absolute(flags.run.removeprefix("resume=").removeprefix("run=")))
-    if not (record := runs.read_run(flags.run))["started"]:
-        raise TrainingError(f"{flags.run} has no checkpoint yet. Let the run go on.")
+    flags.run, record = started(flags.run)
     config, module = _opened(flags, record)
     warn_of_other_decoder(record, module)
     ledger = _ledger(flags, record, module)

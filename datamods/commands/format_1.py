@@ -44,11 +44,11 @@ def _from_the_top(path: Any) -> Any:
 def migrated(record: dict[str, Any]) -> dict[str, Any]:
     """Returns `run.json` with settings that do today what the run's did then."""
     config = copy.deepcopy({key: value for key, value in record["config"].items() if key in KEYS})
-    shipped = [
-        yaml.safe_load(file.read_text()) for group in ("data", "trainer") for file in (CONF / group).glob("*.yaml")
-    ]
-    for node in (config["data"], config["trainer"]):
-        defaults: dict[str, Any] = next((one for one in shipped if one["_target_"] == node["_target_"]), {})
+    files = (file for group in ("data", "trainer", "model") for file in (CONF / group).glob("*.yaml"))
+    shipped = [yaml.safe_load(file.read_text()) for file in files]
+    shipped += [one["task"] for one in shipped if "task" in one]
+    for node in (config["data"], config["trainer"], config["model"], config["model"]["task"]):
+        defaults: dict[str, Any] = next((one for one in shipped if one.get("_target_") == node["_target_"]), {})
         node |= {key: value for key, value in defaults.items() if key not in {*node, "defaults"}}
     data, skeleton = config["data"], record["fitted"].get("skeleton")
     for split in ("val", "test"):

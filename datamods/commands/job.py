@@ -1,7 +1,6 @@
 """One training run in this process, from a plain config. TensorFlow is imported only when it starts."""
 
 import contextlib
-import inspect
 import json
 import logging
 import math
@@ -9,15 +8,14 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import filelock
-import hydra.utils
 from tqdm import tqdm
 
 from datamods.commands import console, format_1, resuming, runs
+from datamods.commands.building import build_stepper, build_task
 from datamods.commands.config import Config, allow_local_imports, build
 from datamods.commands.names import check_names
 from datamods.errors import ConfigError, DataError, TrainingError
@@ -29,77 +27,6 @@ if TYPE_CHECKING:
     from datamods.training.loop import Loop
 
 log = logging.getLogger("datamods.job")
-
-
-def build_task(config: Config, module: Any) -> "Task":
-    if not config.get("model"):
-        raise ConfigError("This data has no model of its own. Choose one, as in model=segmenter.")
-    task: Task = build(config["model"].get("task"), "model.task", module=module)
-    return task
-
-
-def _if_taken(node: Config, **offers: Callable[[], Any]) -> dict[str, Any]:
-    """Returns the offered arguments that a node's target has a parameter for."""
-    try:
-        parameters = inspect.signature(hydra.utils.get_object(node["_target_"])).parameters
-    except (ImportError, ValueError, KeyError):  # `build` reports a bad target.
-        return {}
-    return {name: offer() for name, offer in offers.items() if name in parameters}
-
-
-def build_model(config: Config, task: "Task") -> Any:
-    """Calls `model._target_`, giving it the task's `spec` if it has a parameter of that name."""
-    import keras
-    import tensorflow as tf
-
-    keras.utils.set_random_seed(config["seed"])
-    node = {key: value for key, value in config["model"].items() if key != "task"}
-    extra = _if_taken(node, spec=lambda: task.spec)
-    try:
-        model = build(node, "model", **extra)
-    except ValueError as error:
-        if "Unrecognized keyword" not in str(error):  # Keras' word for an argument that no layer takes.
-            raise
-        raise ConfigError(f"model: {error}. Check its settings.") from None
-    if not isinstance(model, keras.Model):
-        raise ConfigError(f"model._target_={node['_target_']} gave {type(model).__name__}, not a Keras model.")
-    wanted = tf.TensorShape([None, *task.spec.input_shape])
-    try:
-        if not model.built:
-            model(keras.ops.zeros([1, *(side or 32 for side in task.spec.input_shape)]))
-        tf.TensorShape(getattr(model, "input_shape", None)).assert_is_compatible_with(wanted)
-    except (ValueError, TypeError) as error:
-        raise ConfigError(f"The model should take one input of shape {wanted[1:]}: {error}") from None
-    return model
-
-
-def _optimizer(config: Config, model: Any, precision: str, steps_per_epoch: float) -> Any:
-    import keras
-
-    for key in ("clipnorm", "global_clipnorm", "clipvalue", "gradient_accumulation_steps"):
-        if config["optimizer"].get(key):
-            raise ConfigError(
-                f"optimizer.{key} would depend on the replicas. Use trainer.clip_norm or trainer.accumulate."
-            )
-    schedule: dict[str, Any] = {}
-    if node := config["schedule"]:
-        schedule["learning_rate"] = build(node, "schedule", **_if_taken(node, steps_per_epoch=lambda: steps_per_epoch))
-    if decay := config["trainer"].get("ema"):
-        if {"use_ema", "ema_momentum"} & config["optimizer"].keys():
-            raise ConfigError("trainer.ema and optimizer.use_ema do the same. Keep one.")
-        schedule |= {"use_ema": True, "ema_momentum": decay}
-    elif not config["optimizer"].get("use_ema"):
-        for key in config["optimizer"]:
-            if key.startswith("ema_"):
-                raise ConfigError(f"optimizer.{key} does nothing without an average. Drop it, or set trainer.ema.")
-    try:
-        optimizer = build(config["optimizer"], "optimizer", **schedule)
-    except ValueError as error:
-        raise ConfigError(f"optimizer: {error}") from None
-    if precision == "mixed_float16":
-        optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
-    optimizer.build(model.trainable_variables)
-    return optimizer
 
 
 def scored_splits(module: Any) -> list[str]:
@@ -168,13 +95,11 @@ def _opened(config: Config, folder: Path, saved: dict[str, Any] | None) -> "Task
 
 def _train(config: Config, folder: Path, record: dict[str, Any], saved: dict[str, Any] | None) -> dict[str, Any]:
     console.import_tensorflow()
-    import keras
     import tensorflow as tf
 
     from datamods.commands.ledger import Ledger, forget_damage
     from datamods.training.devices import set_precision
     from datamods.training.loop import BadExample, Interrupted, Loop
-    from datamods.training.steps import Stepper
     from datamods.training.summaries import Summaries
 
     check_names(config)
@@ -185,15 +110,8 @@ def _train(config: Config, folder: Path, record: dict[str, Any], saved: dict[str
         tf.config.experimental.enable_op_determinism()
     task = _opened(config, folder, saved)
     module = task.module
-    with strategy.scope():
-        model = build_model(config, task)
-        if getattr(model.train_step, "__func__", None) is not keras.Model.train_step:
-            raise ConfigError(
-                f"{type(model).__name__} has a train_step of its own, which this trainer would never call. Put its "
-                "loss in a task (model.task), or train it with model.fit(module.train_pairs())."
-            )
-        optimizer = _optimizer(config, model, precision, task.module.steps_per_epoch / options.accumulate)
-        stepper = Stepper(strategy, task, model, options, optimizer)
+    stepper = build_stepper(config, strategy, task, options)
+    model = stepper.model
     with contextlib.closing(Summaries(folder / "tensorboard" if chief else None, module.path is None)) as summaries:
         loop = Loop(stepper, folder, summaries, chief, alone=not several)
         about = (
@@ -209,6 +127,7 @@ def _train(config: Config, folder: Path, record: dict[str, Any], saved: dict[str
             if not all(table.cached for table in module.data.tables):
                 loop.before_saving = lambda: Ledger.of(module, earlier).save(folder)
             learned = {"fitted": module.fitted(), "decoder": resuming.decoder(module)}
+            learned |= {"spec": task.spec.to_json(), "class_names": None if module.episodic else module.class_names}
             runs.write_json(folder / runs.RUN, record | {"started": True, "precision": precision} | learned)
             (folder / runs.RESULT).unlink(missing_ok=True)
             summaries.note("run", f"{about}\n\n{json.dumps(config, indent=2, ensure_ascii=False)}")

@@ -12,15 +12,16 @@ from datamods.errors import suggest
 _COMMANDS = {
     "train": "train a model; -m sweeps, and resume=FOLDER carries on",
     "eval": "score a run folder on any split, or on other data",
+    "predict": "run a trained model on unlabelled files",
     "preview": "draw examples as stored and under several draws of the augmentation",
     "check": "read everything, and say whether the data is fit to train on",
     "stats": "give the mean and deviation of the training split",
     "convert": "write ordinary files in the original loader's record format",
-    "export": "write a data set as embedding records, through a trained few-shot model",
+    "export": "write a run's embeddings of a data set, or its model for serving",
     "bench": "measure examples a second, cold and warm, and find the slowest stage",
     "cache": "list or remove caches",
 }
-_NEED_TENSORFLOW = ("eval", "export", "preview", "bench")
+_NEED_TENSORFLOW = ("eval", "predict", "export", "preview", "bench")
 
 
 def _positive(text: str) -> int:
@@ -32,14 +33,28 @@ def _positive(text: str) -> int:
 def _parser(command: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(f"datamods {command}", description=_COMMANDS[command].capitalize() + ".")
     add = parser.add_argument
-    if command in ("eval", "export"):
+    parser.set_defaults(command=command)
+    if command in ("eval", "predict", "export"):
         add("run", help="a run folder")
         add("--checkpoint", choices=("last", "best"), help="which weights (default: those of the run's final scores)")
+    if command == "predict":
+        add("path", help="a file, a folder or a glob; or labelled data, whose labels are then not used")
+        add("--out", metavar="FOLDER", help="a new folder (default: under outputs/)")
+        add("--boxes", metavar="FILE", help="pose: boxes in COCO's format (default: each whole picture)")
+        add("--draw", action="store_true", help="pose: also draw the skeletons on the photos")
+    if command == "export":
+        add("--format", choices=("embeddings", "saved_model"), default="embeddings", help="(default: embeddings)")
+    if command in ("predict", "export"):
+        add("--support", metavar="PATH", help="a few labelled examples; give inputs the nearest of their classes")
+        add("--embeddings", action="store_true", help="give embeddings, where the model would give something else")
     if command == "cache":
         add("--remove", nargs="+", default=[], metavar="NAME", help="remove these caches")
         add("--stale", action="store_true", help="remove those whose files have changed or that were never finished")
         add("--all", action="store_true", help="remove every cache, download and demo data set")
-    add("overrides", nargs="*", metavar="KEY=VALUE", help="as for train: data=pose data.path=people/train.json")
+    example = (
+        "data.skip_bad=true precision=float32" if command == "predict" else "data=pose data.path=people/train.json"
+    )
+    add("overrides", nargs="*", metavar="KEY=VALUE", help=f"as for train: {example}")
     add("--config-dir", "-cd", metavar="FOLDER", help="a folder of more configs")
     if command == "eval":
         add("--split", help="val (the default), test, train, or all; for other data, the default is all of it")

@@ -47,7 +47,9 @@ def quoted(text: str) -> str:
 
 def as_typed(override: str, sweeping: bool = False) -> str:
     """Quotes a path or a pattern that Hydra would reject or misread, such as `my data/é`, `a=b` or `2024_01`."""
-    override = re.sub(r"^(?=data\.extra\w*\.[^.=]+=)", "++", override)  # The user names these keys.
+    override = re.sub(
+        r"^(?=(data\.extra\w*|trainer\.rate_scales)\.[^.=]+=)", "++", override
+    )  # The user names these keys.
     name, equals, value = override.partition("=")
     if (
         not equals

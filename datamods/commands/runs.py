@@ -17,7 +17,8 @@ FORMAT = 2
 RUN, RESULT, SWEEP, EXAMPLES = "run.json", "result.json", "sweep.json", "examples.npz"
 
 # Settings that do not change what the weights become. Paths may change too, as the files' content is compared.
-_FREE = re.compile(r"resume|strategy\..*|data\.(cache\..*|skip_bad)|trainer\.(?!(accumulate|clip_norm|monitor|ema)$).*")
+_BINDING = "accumulate|clip_norm|monitor|ema|freeze|rate_scales"
+_FREE = re.compile(rf"resume|strategy\..*|data\.(cache\..*|skip_bad)|trainer\.(?!({_BINDING})\b).*")
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:

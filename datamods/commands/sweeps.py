@@ -4,7 +4,6 @@ import csv
 import json
 import logging
 import math
-import re
 import signal
 import subprocess
 import sys
@@ -18,6 +17,7 @@ from datamods.commands import console, runs
 from datamods.commands.config import Config
 from datamods.commands.overrides import flatten
 from datamods.formats.files import atomic_write, natural_order
+from datamods.formats.text import inert
 from datamods.training.signals import on_stop
 
 log = logging.getLogger(__name__)
@@ -81,11 +81,6 @@ def run_job(config: Config, folder: Path, labels: dict[str, Any]) -> float:
     result = runs.read_record(folder / runs.RESULT)
     objective = result["metrics"].get(result["objective"])
     return math.nan if objective is None else float(objective)
-
-
-def inert(cell: Any) -> Any:
-    """Keeps a spreadsheet from running text as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
 
 
 def _row(folder: Path) -> dict[str, Any]:

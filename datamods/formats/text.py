@@ -71,3 +71,8 @@ def read_comments(path: str) -> list[tuple[int, str]]:
     """Returns (line number, text without its `#`) for the comments."""
     lines = _lines(path) if "#" in read_text(path) else ()
     return [(number, line.lstrip("# ")) for number, line in lines if _COMMENT.match(line)]
+
+
+def inert(cell: Any) -> Any:
+    """Keeps a spreadsheet from running text as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell

@@ -1,4 +1,4 @@
-"""Labelled pictures: from class folders, lists, records and items. Each source takes the settings of `_stored`."""
+"""Labelled pictures: from class folders, lists, records and items. Each source takes the settings of `as_stored`."""
 
 import dataclasses
 import functools
@@ -26,7 +26,7 @@ from datamods.pipeline.source import Example, ListedSource, Source
 _IMAGES = "class folders of images, lists of image and label, and Meta-Dataset's records"
 
 
-def _stored(
+def as_stored(
     pixels: np.ndarray, size: tuple[int, int] | None = None, method: Method = "bicubic", short_side: int = 0, **_: Any
 ) -> Example:
     """Resizes to `size`. Without one, it reduces a short side above `short_side`, and `sides` tells what they were."""
@@ -47,7 +47,7 @@ class _Pictures(Source):
 
 class ImageRecordSource(_Pictures, ClassRecords):
     def decode_record(self, features: Features) -> Example:
-        return _stored(decode_image(meta.record_image(features)), **self.settings)
+        return as_stored(decode_image(meta.record_image(features)), **self.settings)
 
 
 class ImageFileSource(_Pictures, ListedSource):
@@ -62,12 +62,12 @@ class ImageFileSource(_Pictures, ListedSource):
         return dataclasses.replace(classes, families=list(families.values()) if len(families) > 1 else [])
 
     def decode(self, index: int) -> Example:
-        return _stored(read_image(self.file_of(index)), **self.settings)
+        return as_stored(read_image(self.file_of(index)), **self.settings)
 
 
 class ImageItemSource(_Pictures, ItemSource):
     def example(self, item: dict[str, Any]) -> Example:
-        return _stored(as_picture("image", item["image"]), **self.settings)
+        return as_stored(as_picture("image", item["image"]), **self.settings)
 
 
 def _class_folders(scan: Scan, hints: Hints) -> Listing:

@@ -1,6 +1,7 @@
 """Small real networks. They use only Keras' own layers, so `model.keras` loads wherever Keras does.
 
-None has dropout or batch statistics, so results do not depend on the number of replicas.
+None has dropout or a replica's own batch statistics, so results do not depend on the number of replicas. Neither
+holds for a pretrained `backbone`.
 """
 
 from datamods.models.classifiers import conv3d, conv4, convnet, linear

@@ -6,11 +6,11 @@ import numpy as np
 from keras import layers, ops
 
 
-def conv(x: Any, width: int, kernel: int = 3, stride: int = 1) -> Any:
-    return layers.Conv2D(width, kernel, stride, "same", activation="relu", kernel_initializer="he_normal")(x)
+def conv(x: Any, width: int, kernel: int = 3, stride: int = 1, name: str | None = None) -> Any:
+    return layers.Conv2D(width, kernel, stride, "same", activation="relu", kernel_initializer="he_normal", name=name)(x)
 
 
-def rescale(x: Any, old: tuple[Any, Any], new: tuple[float, float] = (-1, 1), dtype: str | None = None) -> Any:
+def rescale(x: Any, old: tuple[Any, Any], new: tuple[Any, Any] = (-1, 1), dtype: str | None = None) -> Any:
     scale = (new[1] - new[0]) / np.subtract(old[1], old[0])
     return layers.Rescaling(scale.tolist(), (new[0] - old[0] * scale).tolist(), dtype=dtype)(x)
 
@@ -19,6 +19,11 @@ def places(x: Any) -> Any:
     """Returns each pixel's y and x in [-1, 1], for pictures [B, H, W, C]."""
     ones = ops.ones_like(ops.cast(x[..., :1], "float32"))
     return layers.Concatenate()([ops.cumsum(ones, axis) * (2 / x.shape[axis]) - 1 for axis in (1, 2)])
+
+
+def enlarged(x: Any, factor: int, dtype: str | None = None) -> Any:
+    """Enlarges bilinearly a picture of any size."""
+    return layers.UpSampling2D(factor, interpolation="bilinear", dtype=dtype)(x)
 
 
 def resized(x: Any, size: tuple[int, ...]) -> Any:

@@ -39,7 +39,7 @@ def slot_attention(spec: Spec, width: int = 32, slots: int = 7, iterations: int 
     """Gives a reconstruction of the image, and the logits of the slots' masks."""
     image = keras.Input(spec.input_shape)
     height, across, channels = image.shape[1:]
-    x = conv(conv(conv(rescale(image, spec.input_range), width, 5, stride=2), width, 5), width, 5)
+    x = conv(conv(conv(rescale(image, spec.input_range), width, 5, stride=2), width, 5), width, 5, name="embedding")
     found = _attend(_mlp(width)(layers.Reshape((-1, width))(_with_places(x))), slots, iterations)
     x = _with_places(layers.UpSampling2D((-(-height // 8), -(-across // 8)))(ops.reshape(found, (-1, 1, 1, width))))
     for _ in range(2):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import pydantic
+from PIL import Image
 
 from datamods.augment import Canvas, MixingOp, Op, picture_ops
 from datamods.errors import ConfigError
@@ -19,9 +20,11 @@ from datamods.pipeline.cache.folder import Cache
 from datamods.pipeline.data import Data
 from datamods.pipeline.feed import Batch, finished
 from datamods.pipeline.indexable import FromIndexable
+from datamods.pipeline.inputs import Inputs, InputSource
 from datamods.pipeline.labelling import class_caption
 from datamods.pipeline.listing.hints import SplitNames
 from datamods.pipeline.listing.table import SPLITS
+from datamods.pipeline.preview import as_image, preview
 from datamods.pipeline.sampling import Picks, Shuffled
 from datamods.pipeline.source import Source
 from datamods.pipeline.splits import Split
@@ -128,6 +131,10 @@ class DataModule(Settings):
         """Returns the reader of a path that is a `FromIndexable`, which messages call `name`."""
         raise ConfigError(f"{type(self).__name__} reads only files. Give it a path, or the hook `source_of_items`.")
 
+    def source_of_inputs(self, inputs: Inputs) -> InputSource | None:
+        """Returns the reader of unlabelled pictures, for `predict`. Without one, it takes only what `source` reads."""
+        return None
+
     def splitter(self) -> ByExample:
         return ByExample(self.val_fraction, self.group)
 
@@ -206,6 +213,10 @@ class DataModule(Settings):
         if redraw and picks.draws is not None:
             picks = dataclasses.replace(picks, draws=picks.draws.named(f"redraw {redraw}"))
         return finished(self.finish, self.batcher.plan("train", picks, augmented).render(0, len(positions)))
+
+    def preview(self, examples: int = 6, draws: int = 3) -> Image.Image:
+        """Returns what `datamods preview` draws, which a notebook shows. Clips are animated."""
+        return as_image(preview(self.prepare(), examples, draws))
 
     def example_names(self, split: str) -> list[str]:
         """Returns each example's file, with its record, row or annotation where a file has several, in source order."""

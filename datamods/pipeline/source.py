@@ -40,6 +40,7 @@ class Source(ABC):
     lossy: frozenset[str] = frozenset()  # The pictures and clips that `data.store=jpeg` may compress.
     independent = False  # Whether an example depends on its own files alone, and so stays cached when others change.
     cacheable = on_disk = True
+    hashed = True  # Whether its files are hashed as they are read, so that a change to one is noticed.
     notes = Notes()  # Where results that took long can be kept, once the source is open.
     streamed = False  # Whether examples can only be read from first to last.
     block = 4  # Examples to a task when decoding in threads.

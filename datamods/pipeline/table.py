@@ -115,7 +115,8 @@ class DirectTable(Table):
 
     def fetched(self, index: np.ndarray, names: Sequence[str]) -> dict[str, list[Any]]:
         source, distinct = self.source, np.unique(index).tolist()  # Padding, and clips of one video, repeat examples.
-        source.hashes.refuse_changes(distinct)
+        if source.hashed:
+            source.hashes.refuse_changes(distinct)
         decoded = {}
         for position in distinct:
             example = conforming(source, source.fetch(position), self.types, position)
@@ -124,7 +125,8 @@ class DirectTable(Table):
             decoded[position] = {name: example[name] for name in names}
             for name in source.lossy.intersection(names) if self._quality else ():
                 decoded[position][name] = jpeg.recompressed(example[name], self._quality or 0)
-        source.hashes.learn(distinct)
+        if source.hashed:
+            source.hashes.learn(distinct)
         return {name: [decoded[position][name] for position in index.tolist()] for name in names}
 
     def read(self, index: np.ndarray, names: Sequence[str] | None = None, in_place: Collection[str] = ()) -> Examples:

@@ -6,8 +6,9 @@ from datamods.tasks.episodes import Prototypes, few_shot
 from datamods.tasks.pose import PoseEstimation
 from datamods.tasks.scenes import Decomposition, Segmentation
 from datamods.tasks.sr import Upscaling
+from datamods.tasks.srgan import Adversarial
 
 __all__ = [
-    "Classification", "Decomposition", "PoseEstimation", "Prototypes", "Rows", "Segmentation", "Spec", "Task",
-    "Upscaling", "few_shot",
+    "Adversarial", "Classification", "Decomposition", "PoseEstimation", "Prototypes", "Rows", "Segmentation", "Spec",
+    "Task", "Upscaling", "few_shot",
 ]  # fmt: skip

@@ -3,9 +3,9 @@
 import dataclasses
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import keras
 import numpy as np
@@ -16,6 +16,9 @@ from datamods.pipeline.batcher import Batcher
 from datamods.pipeline.feed import Batch
 from datamods.pipeline.module import DataModule
 
+Shape = tuple[int | None, ...]
+Networks = dict[str, keras.Model]  # By name. That of the `model` config is "model".
+Losses = Callable[[Batch], dict[str, tf.Tensor]]
 Rows = dict[str, np.ndarray]  # What `score` gave for every real example of a split, in source order.
 
 
@@ -23,12 +26,34 @@ Rows = dict[str, np.ndarray]  # What `score` gave for every real example of a sp
 class Spec:
     """What a network must take and give, without the batch axis. None stands for any size."""
 
-    input_shape: tuple[int | None, ...]
-    output_shape: tuple[int | None, ...]
+    input_shape: Shape
+    output_shape: Shape
     scale: int = 1  # Super-resolution: output pixels to one input pixel.
     input_range: tuple[float, float] = (0.0, 1.0)
     output_range: tuple[float, float] = (0.0, 1.0)
-    input_bounds: tuple[Any, Any] | None = None  # Black and white in each channel, where `data.mean` makes them differ.
+    input_bounds: tuple[Any, Any] | None = None  # Black and white in each channel, if they are the same at every pixel.
+    bgr: bool = False
+    standardised: bool = False  # Whether the user has given the pictures a `data.std`.
+
+    @classmethod
+    def of(cls, module: DataModule, input_shape: Shape, output_shape: Shape, **more: Any) -> Self:
+        """Takes the units of the input from a datamodule."""
+        canvas, (black, white) = module.canvas(training=False), module.input_bounds
+        if (field := canvas.fields.get(canvas.input)) and field.kind == "image":
+            bounds = (black.tolist(), white.tolist()) if black.ndim < 2 else None
+            more |= {"input_bounds": bounds, "bgr": field.bgr, "standardised": field.std is not None}
+        return cls(input_shape, output_shape, input_range=module.input_range, **more)
+
+    def to_json(self) -> dict[str, Any]:
+        """JSON has no infinity, which bounds the range of embeddings."""
+        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(Spec)}
+        values |= {name: tf.TensorShape(values[name]).as_list() for name in ("input_shape", "output_shape")}
+        return values | {"input_range": [repr(float(end)) for end in self.input_range]}
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> Self:
+        values = values | {"input_range": list(map(float, values["input_range"]))}
+        return cls(**{name: tuple(value) if isinstance(value, list) else value for name, value in values.items()})  # type: ignore[arg-type]
 
 
 class Task(ABC):
@@ -66,6 +91,38 @@ class Task(ABC):
     @abstractmethod
     def loss(self, batch: Batch, outputs: Any) -> tf.Tensor:
         """Returns [B]. An example's loss must not depend on the others, or replicas would change it."""
+
+    def networks(self) -> Networks:
+        """Builds any other networks to train, once. Each gets an optimizer, and a place in checkpoints."""
+        return {}
+
+    def optimizer(self, name: str, usual: Callable[[float], keras.Optimizer]) -> keras.Optimizer:
+        """Returns the optimizer of one of those. `usual` makes the run's own, with its rate times a factor."""
+        return usual(1)
+
+    def update(self, networks: Networks, descend: Callable[[Losses], None]) -> None:
+        """Makes one training step, by one call of `descend` or by several in turn.
+
+        `descend` takes a function from the step's batch to named losses, each [B]. Every network that has a loss of
+        its name moves down that loss. Losses of other names are only logged.
+        """
+        descend(lambda batch: {"model": self.loss(batch, self.predict(networks["model"], batch, training=True))})
+
+    def embedder(self, model: keras.Model) -> Callable[[tf.Tensor], tf.Tensor]:
+        """Returns the way from inputs to the layer named `embedding`. A map of features is averaged over its places."""
+        if "embedding" not in [layer.name for layer in model.layers]:
+            raise ConfigError("The model has no layer named 'embedding'. Name the layer whose output you want.")
+        inner = keras.Model(model.inputs[0], model.get_layer("embedding").output)
+        frame, dense = self.spec.input_shape, len(self.spec.output_shape) > 1
+
+        def embed(inputs: tf.Tensor) -> tf.Tensor:
+            rows = tf.reshape(inputs, [-1, *frame]) if len(inputs.shape) > len(frame) + 1 else inputs
+            features = tf.cast(inner(rows, training=False), tf.float32)
+            if not dense:
+                return features
+            return tf.reduce_mean(tf.reshape(features, [tf.shape(inputs)[0], -1, features.shape[-1]]), axis=1)
+
+        return embed
 
     @abstractmethod
     def score(self, batch: Batch, outputs: Any) -> dict[str, tf.Tensor]:

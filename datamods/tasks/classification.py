@@ -26,6 +26,12 @@ def ranks(scores: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(tf.cast(~behind, tf.int32), axis=1)
 
 
+def checked_smoothing(share: float) -> float:
+    if not isinstance(share, int | float) or not 0 <= share < 1:
+        raise ConfigError(f"model.task.label_smoothing={share} should be from 0 to under 1, such as 0.1.")
+    return share
+
+
 def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> np.ndarray:
     """Draws a row for each true class, shaded by where its examples went."""
     count = min(len(names), _CLASSES_SHOWN)
@@ -44,8 +50,9 @@ class Classification(Task):
 
     objective = "accuracy"
 
-    def __init__(self, module: DataModule) -> None:
+    def __init__(self, module: DataModule, label_smoothing: float = 0.0) -> None:
         super().__init__(module)
+        self.label_smoothing = checked_smoothing(label_smoothing)
         if module.episodic or not module.num_classes:
             raise ConfigError(
                 "This model needs plain batches with class labels. For few-shot data, set data.episode=null. "
@@ -56,12 +63,13 @@ class Classification(Task):
     def spec(self) -> Spec:
         inputs, _ = self.module.pair(self.module.eval_dataset(next(iter(self.module.splits))).element_spec)
         shape = getattr(self.module, "input_shape", None) or tuple(inputs.shape[1:])  # Its views may differ in size.
-        return Spec(shape, (self.module.num_classes,), input_range=self.module.input_range)
+        return Spec.of(self.module, shape, (self.module.num_classes,))
 
     def loss(self, batch: Batch, outputs: tf.Tensor) -> tf.Tensor:
         labels = batch["label"]
         weights = labels if labels.dtype.is_floating else tf.one_hot(labels, outputs.shape[-1])
-        return tf.nn.softmax_cross_entropy_with_logits(weights, outputs)
+        share = self.label_smoothing
+        return tf.nn.softmax_cross_entropy_with_logits(weights * (1 - share) + share / outputs.shape[-1], outputs)
 
     def score(self, batch: Batch, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
         rows = {
@@ -88,4 +96,4 @@ class Classification(Task):
         return {"confusion": confusion_matrix(rows["label"], rows["predicted"], self.module.class_names)}
 
     def projection(self, model: keras.Model, split: str) -> tuple[np.ndarray, Sequence[str]] | None:
-        return project(self.module, model, split) if isinstance(self.module, Episodic) else None
+        return project(self, model, split) if isinstance(self.module, Episodic) else None

@@ -1,7 +1,7 @@
 """Few-shot classification by the nearest prototype."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import keras
 import numpy as np
@@ -13,8 +13,15 @@ from datamods.modules.few_shot.episodic import Episodic
 from datamods.pipeline.feed import Batch
 from datamods.pipeline.labelling import titles
 from datamods.tasks.base import Rows, Spec, Task
-from datamods.tasks.classification import Classification
+from datamods.tasks.classification import Classification, checked_smoothing
 from datamods.tasks.embedding import project
+
+_ABSENT = -1e30  # The logit of a class that only pads an episode.
+
+
+def nearness(queries: tf.Tensor, prototypes: tf.Tensor) -> tf.Tensor:
+    """Returns [E, queries, classes]: minus the squared distances, less what is the same for every class."""
+    return 2 * tf.matmul(queries, prototypes, transpose_b=True) - tf.reduce_sum(prototypes**2, axis=-1)[:, None]
 
 
 def _query_mean(values: tf.Tensor, batch: Batch) -> tf.Tensor:
@@ -28,13 +35,17 @@ class Prototypes(Task):
     data = Episodic
     objective = "accuracy"
 
+    def __init__(self, module: Episodic, label_smoothing: float = 0.0) -> None:
+        super().__init__(module)
+        self.label_smoothing = checked_smoothing(label_smoothing)
+
     @functools.cached_property
     def spec(self) -> Spec:
         if not self.module.episode:
             raise ConfigError("This model needs episodes. Leave data.episode set.")
         split = next(iter(self.module.splits.values()))
         shape = split.table.read(split.index[:1])[self.module.field].shape[1:]
-        return Spec(shape, (None,), input_range=self.module.input_range)
+        return Spec.of(self.module, shape, (None,))
 
     def predict(self, model: keras.Model, batch: Batch, training: bool) -> tf.Tensor:
         inputs = tf.concat([batch[f"{half}_{self.module.field}"] for half in ("support", "query")], axis=1)
@@ -45,14 +56,18 @@ class Prototypes(Task):
         members = tf.one_hot(batch["support_label"], self.module.episode.most_ways, axis=1)
         shots = tf.reduce_sum(members, axis=-1, keepdims=True)
         prototypes = members @ support / tf.maximum(shots, 1.0)
-        # A query's own length is the same for every class, so it is left out of the distance.
-        logits = 2 * tf.matmul(queries, prototypes, transpose_b=True) - tf.reduce_sum(prototypes**2, axis=-1)[:, None]
-        return tf.where(tf.transpose(shots, [0, 2, 1]) > 0, logits, -1e30)
+        return tf.where(tf.transpose(shots, [0, 2, 1]) > 0, nearness(queries, prototypes), _ABSENT)
+
+    def embedder(self, model: keras.Model) -> Callable[[tf.Tensor], tf.Tensor]:
+        return lambda inputs: tf.cast(model(inputs, training=False), tf.float32)
 
     def loss(self, batch: Batch, outputs: tf.Tensor) -> tf.Tensor:
-        return _query_mean(
-            tf.nn.sparse_softmax_cross_entropy_with_logits(tf.maximum(batch["query_label"], 0), outputs), batch
-        )
+        losses = tf.nn.sparse_softmax_cross_entropy_with_logits(tf.maximum(batch["query_label"], 0), outputs)
+        if share := self.label_smoothing:
+            ways = tf.cast(outputs > _ABSENT, tf.float32)
+            surprise = -tf.reduce_sum(tf.nn.log_softmax(outputs) * ways, axis=-1)
+            losses = (1 - share) * losses + share * surprise / tf.maximum(tf.reduce_sum(ways, axis=-1), 1.0)
+        return _query_mean(losses, batch)
 
     def score(self, batch: Batch, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
         right = tf.cast(tf.equal(tf.argmax(outputs, axis=-1), batch["query_label"]), tf.float32)
@@ -76,9 +91,9 @@ class Prototypes(Task):
         return pictures.captioned(self.module.draw(example), f"model: {right.sum()} of {len(right)} queries right")
 
     def projection(self, model: keras.Model, split: str) -> tuple[np.ndarray, Sequence[str]] | None:
-        return project(self.module, model, split)
+        return project(self, model, split)
 
 
-def few_shot(module: Episodic) -> Task:
+def few_shot(module: Episodic, label_smoothing: float = 0.0) -> Task:
     """Prototypes for episodes, and classification for plain batches."""
-    return Prototypes(module) if module.episodic else Classification(module)
+    return (Prototypes if module.episodic else Classification)(module, label_smoothing)

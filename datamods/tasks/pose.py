@@ -23,6 +23,7 @@ from datamods.modules.pose.detections import DetectionSource, coco_part, detecti
 from datamods.modules.pose.module import Pose
 from datamods.modules.pose.sources import SCORING
 from datamods.pipeline.feed import Batch
+from datamods.pipeline.inputs import INPUTS
 from datamods.pipeline.splits import Split
 from datamods.tasks.base import Rows, Spec, Task
 from datamods.tasks.peaks import decode_heatmaps
@@ -43,9 +44,14 @@ def oks(rows: Rows, sigmas: list[float]) -> np.ndarray:
     return (similarity * rows["scored"]).sum(axis=1)[counts > 0] / counts[counts > 0]
 
 
+def coco_keypoints(points: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    """Returns [..., J, 3], where a coordinate is the number of a pixel."""
+    return np.concatenate([points.astype(np.float64) - 0.5, heights[..., None]], axis=-1).round(3)
+
+
 def coco_results(rows: Rows, scores: np.ndarray | None = None) -> list[dict[str, Any]]:
-    """Returns predictions in COCO's results format, where a coordinate is the number of a pixel."""
-    joints = np.dstack([rows["predicted"].astype(np.float64) - 0.5, rows["confidence"]]).round(3)
+    """Returns predictions in COCO's results format."""
+    joints = coco_keypoints(rows["predicted"], rows["confidence"])
     scores = joints[..., 2].mean(axis=1) if scores is None else scores
     return [
         {"image_id": image, "category_id": category, "keypoints": person.ravel().tolist(), "score": score}
@@ -103,12 +109,12 @@ class PoseEstimation(Task):
                 "model.task.flip_test must know which joints swap in a mirror, and cannot mirror a limb field. "
                 "Set data.skeleton, or set it to false."
             )
-        self._detected = _detected(module) if module.boxes_path else {}
+        self._detected = _detected(module) if module.boxes_path and INPUTS not in module.splits else {}
 
     @functools.cached_property
     def spec(self) -> Spec:
         maps = (*self.module.map_size, self._joints + self.module.background)
-        return Spec((*self.module.frame, 3), maps, input_range=self.module.input_range)
+        return Spec.of(self.module, (*self.module.frame, 3), maps)
 
     def predict(self, model: keras.Model, batch: Batch, training: bool) -> Any:
         """Pixels have their centres at halves, so mirrored maps need no shift."""
@@ -131,9 +137,13 @@ class PoseEstimation(Task):
         points, heights = decode_heatmaps(heatmaps[..., : self._joints])
         return points * np.float32(np.divide(self.module.frame, self.module.map_size)[::-1]), heights
 
-    def score(self, batch: Batch, outputs: Any) -> dict[str, tf.Tensor]:
+    def located(self, batch: Batch, outputs: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns the joints [B, J, 2] in the photo, and the heights of their peaks."""
         points, heights = self._points(_stages(outputs)[-1])
-        predicted = points * batch["to_source"][:, :1] + batch["to_source"][:, 1:]
+        return points * batch["to_source"][:, :1] + batch["to_source"][:, 1:], heights
+
+    def score(self, batch: Batch, outputs: Any) -> dict[str, tf.Tensor]:
+        predicted, heights = self.located(batch, outputs)
         return {name: batch[name] for name in SCORING} | {"predicted": predicted, "confidence": heights}
 
     def summarise(self, split: str, rows: Rows) -> dict[str, float]:

@@ -39,14 +39,13 @@ class Segmentation(Task):
     @functools.cached_property
     def spec(self) -> Spec:
         shape = self.module.image_shape[-3:]
-        return Spec(
-            shape, (*shape[:2], None), input_range=self.module.input_range, output_range=self.module.input_range
-        )
+        return Spec.of(self.module, shape, (*shape[:2], None), output_range=self.module.input_range)
 
     def predict(self, model: keras.Model, batch: Batch, training: bool) -> Any:
         images = batch["image"]
         outputs = self.call(model, tf.reshape(images, [-1, *images.shape[-3:]]), training)
-        return tf.nest.map_structure(lambda output: tf.reshape(output, [*images.shape[:-1], -1]), outputs)
+        shape = [images.shape[0] or -1, *images.shape[1:-1]]
+        return tf.nest.map_structure(lambda output: tf.reshape(output, [*shape, output.shape[-1]]), outputs)
 
     def logits(self, outputs: Any) -> Any:
         return outputs

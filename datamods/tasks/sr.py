@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 _PERFECT = 100.0  # PSNR has no value for an exact match, and a flat image gives one.
 
 
-def _levels(values: tf.Tensor, bounds: tuple[Any, Any]) -> tf.Tensor:
+def levels(values: tf.Tensor, bounds: tuple[Any, Any]) -> tf.Tensor:
     return tf.floor(tf.clip_by_value((values - bounds[0]) * (255 / (bounds[1] - bounds[0])), 0.0, 255.0) + 0.5)
 
 
@@ -74,7 +74,7 @@ def ssim(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
     return tf.reduce_mean(index, axis=[1, 2])
 
 
-def _core(values: tf.Tensor, batch: Batch, trimmed: int = 0, more: int = 0) -> tf.Tensor:
+def core_of(values: tf.Tensor, batch: Batch, trimmed: int = 0, more: int = 0) -> tf.Tensor:
     """Cuts a tile to the part that counts, and `more` below and to the right. Its edges have been `trimmed`."""
     if "core" not in batch:
         return values
@@ -91,22 +91,21 @@ class Upscaling(Task):
     @functools.cached_property
     def spec(self) -> Spec:
         module, shape = self.module, (None, None, 3)
-        bounds = tuple(one.tolist() for one in module.input_bounds) if module.mean or module.std else None
-        return Spec(shape, shape, module.scale, module.input_range, module.high_range, bounds)
+        return Spec.of(module, shape, shape, scale=module.scale, output_range=module.high_range)
 
     def loss(self, batch: Batch, outputs: tf.Tensor) -> tf.Tensor:
         errors = tf.abs(outputs - batch["high"])
-        return tf.reduce_mean(_core(errors, batch), axis=[1, 2, 3])
+        return tf.reduce_mean(core_of(errors, batch), axis=[1, 2, 3])
 
     def score(self, batch: Batch, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
         scale, high_range = self.module.scale, self.module.high_range
-        bicubic = _levels(enlarge_bicubic(_levels(batch["low"], self.module.input_bounds), scale), (0, 255))
-        images = (_levels(batch["high"], high_range), _levels(outputs, high_range), bicubic)
+        bicubic = levels(enlarge_bicubic(levels(batch["low"], self.module.input_bounds), scale), (0, 255))
+        images = (levels(batch["high"], high_range), levels(outputs, high_range), bicubic)
         truth, ours, plain = (luma(image, batch["grey"])[:, scale:-scale, scale:-scale] for image in images)
         scores = {}
         for prefix, image in (("", ours), ("bicubic_", plain)):
-            scores[f"{prefix}psnr"] = psnr(*(_core(one, batch, scale) for one in (image, truth)))
-            scores[f"{prefix}ssim"] = ssim(*(_core(one, batch, scale, SSIM_WINDOW - 1) for one in (image, truth)))
+            scores[f"{prefix}psnr"] = psnr(*(core_of(one, batch, scale) for one in (image, truth)))
+            scores[f"{prefix}ssim"] = ssim(*(core_of(one, batch, scale, SSIM_WINDOW - 1) for one in (image, truth)))
         return scores
 
     @functools.cached_property

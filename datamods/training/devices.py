@@ -1,7 +1,9 @@
 """Where a run computes, and in what precision."""
 
+import contextlib
 import json
 import os
+from collections.abc import Iterator
 from typing import Literal
 
 import keras
@@ -50,14 +52,31 @@ def _slurm_cluster() -> str:
     return json.dumps({"cluster": cluster, "task": {"type": resolver.task_type, "index": resolver.task_id}})
 
 
-def set_precision(precision: str) -> str:
-    """Starts Keras afresh with a policy, and returns its name. On a GPU `auto` is bfloat16, or else float16."""
+def _resolved(precision: str) -> str:
+    """On a GPU `auto` is bfloat16, or else float16."""
     if precision not in PRECISIONS:
         raise ConfigError(f"precision={precision} is unknown. {suggest(str(precision), PRECISIONS)}")
-    if precision == "auto":
-        details = [tf.config.experimental.get_device_details(gpu) for gpu in tf.config.get_visible_devices("GPU")]
-        modern = all(gpu.get("compute_capability", (0,)) >= (8,) for gpu in details)
-        precision = "float32" if not details else "mixed_bfloat16" if modern else "mixed_float16"
+    if precision != "auto":
+        return precision
+    details = [tf.config.experimental.get_device_details(gpu) for gpu in tf.config.get_visible_devices("GPU")]
+    modern = all(gpu.get("compute_capability", (0,)) >= (8,) for gpu in details)
+    return "float32" if not details else "mixed_bfloat16" if modern else "mixed_float16"
+
+
+@contextlib.contextmanager
+def policy(precision: str) -> Iterator[None]:
+    """Gives the layers that are built inside a precision, and leaves the caller's own as it was."""
+    before = keras.mixed_precision.global_policy()
+    keras.mixed_precision.set_global_policy(_resolved(precision))
+    try:
+        yield
+    finally:
+        keras.mixed_precision.set_global_policy(before)
+
+
+def set_precision(precision: str) -> str:
+    """Starts Keras afresh with a policy, and returns its name."""
+    precision = _resolved(precision)
     # TensorFlow adds up a layer's gradients in the order of their names, and Keras numbers those through the whole
     # process. Starting afresh keeps earlier models from changing the rounding. It also resets the policy.
     keras.utils.clear_session(free_memory=False)

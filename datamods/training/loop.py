@@ -19,7 +19,7 @@ from datamods.errors import ConfigError, DataError, TrainingError, data_error_in
 from datamods.formats.files import atomic_write
 from datamods.training.checkpoints import BEST, Arrays, Checkpoints, snapshot
 from datamods.training.signals import on_stop
-from datamods.training.steps import Stepper
+from datamods.training.steps import Shares, Stepper
 from datamods.training.summaries import Summaries
 
 log = logging.getLogger(__name__)
@@ -54,8 +54,8 @@ class Loop:
         self.stepper, self.folder, self.summaries, self.chief, self.alone = stepper, folder, summaries, chief, alone
         self.task, self.module, self.options = stepper.task, stepper.module, stepper.options
         self.checkpoints, self.monitor = Checkpoints(folder), self.options.monitor or self.task.objective
-        self._variables = {"model": stepper.model.variables, "optimizer": stepper.optimizer.variables}
-        restored = self.checkpoints.restore(**self._variables, unaveraged=stepper.model.trainable_variables)
+        self._variables = stepper.variables
+        restored = self.checkpoints.restore(False, **self._variables, unaveraged=stepper.model.trainable_variables)
         self.state = restored or {"step": 0, "best": None, "scores": []}
         if restored:  # A run's last validation comes after its last save.
             with contextlib.suppress(TrainingError):
@@ -63,7 +63,7 @@ class Loop:
         self.before_saving: Callable[[], None] = lambda: None
         self.weights = "last"  # Which checkpoint the final model is.
         self.seconds = {"training": 0.0, "waiting": 0.0}
-        self._signal, self._non_finite, self._measures = 0, 0, list[tf.Tensor]()
+        self._signal, self._non_finite, self._measures = 0, 0, list[Shares]()
         self._latest: tuple[int, Any] | None = None  # The last validation: its step and its rows.
         if self.step > self.last_step:
             raise ConfigError(
@@ -95,7 +95,7 @@ class Loop:
     def _told_to_stop(self) -> bool:
         if self.alone:
             return bool(self._signal)
-        return self.step % _STEPS_BETWEEN_VOTES == 0 and self.stepper.anyone(bool(self._signal))
+        return self.step % _STEPS_BETWEEN_VOTES == 0 and bool(self.stepper.over_workers(np.array(self._signal)))
 
     def run(self) -> None:
         hidden = None if self.chief else True
@@ -128,13 +128,13 @@ class Loop:
             self._validate_in_turn()
         if self.step == self.last_step:
             return False
-        options, update, first, begun = self.options, self.stepper.updater(self.step), self.step, time.perf_counter()
-        with contextlib.ExitStack() as profiler:
+        options, first, begun = self.options, self.step, time.perf_counter()
+        with contextlib.closing(self.stepper.updates(self.step)) as updates, contextlib.ExitStack() as profiler:
             while self.step < self.last_step and not self.out_of_patience:
                 if self._told_to_stop():
                     return True
                 self._profile(profiler)
-                measures, fed = update()
+                measures, fed = next(updates)
                 self._measures.append(measures)
                 step = self.state["step"] = self.step + 1
                 bar.update()
@@ -168,15 +168,18 @@ class Loop:
 
     def _log(self, begun: float, warm: bool) -> float:
         """Fetches the losses since the last call, which is the only time that the loop waits for the device."""
-        losses, waits = np.array([measures.numpy() for measures in self._measures]).T
-        seconds, waited, self._measures = time.perf_counter() - begun, float(waits.sum()), []
+        named = self.stepper.losses(self._measures)
+        seconds, waited, losses = time.perf_counter() - begun, self.stepper.waited, sum(named.values(), np.zeros(1))
+        self._measures, self.stepper.waited = [], 0.0
         for step, loss in enumerate(losses, self.step - len(losses) + 1):
             self._non_finite = 0 if math.isfinite(loss) else self._non_finite + 1
             if self._non_finite >= self.options.nan_patience:
                 if self.chief:  # The weights that gave the first such loss are ruined, even if finite.
                     self.checkpoints.discard(step - self._non_finite)
                 raise self._diverged(f"The loss was not finite for {self._non_finite} steps in a row")
-        values = {"loss": float(np.mean(losses)), "learning_rate": float(self.stepper.optimizer.learning_rate)}
+        values = {name: float(own.mean()) for name, own in named.items()} | {
+            "learning_rate": self.stepper.learning_rate
+        }
         if warm:  # The first step is mostly compilation.
             self.seconds["training"] += seconds
             self.seconds["waiting"] += waited

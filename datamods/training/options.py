@@ -18,6 +18,10 @@ class Options(Settings):
     """largest global norm of the gradient"""
     ema: Annotated[float, pydantic.Field(gt=0, lt=1)] | None = None
     """decay of a moving average of the weights, such as 0.999; the average is what is validated and saved"""
+    freeze: Annotated[list[str] | None, pydantic.BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = None
+    """layers that do not learn, by name or by a pattern, as in [backbone] or ['conv1_*','*_bn']"""
+    rate_scales: dict[str, Positive] | None = None
+    """factors of the learning rate by such names, as in {backbone:0.1}; a later name overrides an earlier"""
     eval_every: Count = 500
     """steps between validations, which also draw pictures"""
     log_every: Count = 20

@@ -18,6 +18,14 @@ class _Dropping(Schedule):
         return self.inner(step) * self.factor**passed
 
 
+class Scaled(Schedule):
+    def __init__(self, inner: Schedule, factor: float) -> None:
+        self.inner, self.factor = inner, factor
+
+    def __call__(self, step: Any) -> Any:
+        return self.inner(step) * self.factor
+
+
 def warmup_cosine(
     peak: float,
     warmup: float,

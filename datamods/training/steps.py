@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
+import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,16 @@ import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
+from datamods.errors import ConfigError
 from datamods.pipeline.feed import Batch
+from datamods.pipeline.threads import in_order
 from datamods.tasks import Rows, Task
+from datamods.tasks.base import Networks
 from datamods.tf_data.datasets import as_dataset
+from datamods.training.descent import Descent, Group
 from datamods.training.options import Options
+
+Shares = tuple[tf.Tensor, ...]  # Of one step's losses: a vector for each of this process's replicas.
 
 
 class Scorer:
@@ -84,64 +91,40 @@ class Scorer:
 
 
 class Stepper(Scorer):
-    """Also updates the model."""
+    """Also updates the networks.
+
+    Attributes:
+        waited: The seconds that updates have waited for data.
+    """
 
     def __init__(
-        self, strategy: tf.distribute.Strategy, task: Task, model: keras.Model, options: Options, optimizer: Any
+        self, strategy: tf.distribute.Strategy, task: Task, networks: Networks, options: Options, groups: list[Group]
     ) -> None:
-        super().__init__(strategy, task, model, options)
-        self.optimizer = optimizer
-        self._gradients = (
-            tf.function(self._backward, jit_compile=True, autograph=False) if options.xla else self._backward
-        )
+        super().__init__(strategy, task, networks["model"], options)
+        self.networks, self.groups, self.waited = networks, groups, 0.0
+        self._own, self._loss_names = [group for group in groups if group.network == "model"], list[str]()
 
-    def _backward(self, batch: Batch) -> tuple[tf.Tensor, list[tf.Tensor]]:
-        """Returns this replica's share of the mean loss over the whole update, and its gradient."""
-        variables = self.model.trainable_variables
-        with tf.GradientTape() as tape:
-            losses = self.task.loss(batch, self.task.predict(self.model, batch, training=True))
-            penalty = sum(tf.cast(loss, tf.float32) for loss in self.model.losses) / self.strategy.num_replicas_in_sync
-            loss = (tf.reduce_sum(losses) / self.module.global_batch + penalty) / self.options.accumulate
-            scaled = self.optimizer.scale_loss(loss)
-        gradients = tape.gradient(scaled, variables, unconnected_gradients=tf.UnconnectedGradients.ZERO)
-        return loss, [tf.convert_to_tensor(gradient) for gradient in gradients]
+    @property
+    def variables(self) -> dict[str, list[keras.Variable]]:
+        """All that a checkpoint holds, by its name there."""
+        others = {f"network_{name}": one.variables for name, one in self.networks.items() if one is not self.model}
+        optimizers = [variable for group in self.groups for variable in group.optimizer.variables]
+        return {"model": self.model.variables, "optimizer": optimizers} | others
 
-    def _update(self, batches: list[Batch]) -> tf.Tensor:
-        with tf.control_dependencies(tf.nest.flatten(batches)):  # A batch that cannot be read then changes nothing.
-            return self._update_from(batches)
-
-    def _update_from(self, batches: list[Batch]) -> tf.Tensor:
-        loss, gradients = self._gradients(batches[0])
-        for batch in batches[1:]:
-            with tf.control_dependencies(gradients):  # One batch's activations at a time.
-                more, others = self._gradients(tf.nest.map_structure(tf.identity, batch))
-            loss, gradients = loss + more, list(map(tf.add, gradients, others))
-        if self.options.clip_norm or isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer):
-            # Keras would clip, and look for overflow, in each replica's own gradient, and only then sum them.
-            gradients = tf.distribute.get_replica_context().all_reduce("SUM", gradients)
-            if self.options.clip_norm:
-                gradients, _ = tf.clip_by_global_norm(
-                    gradients, self.optimizer.scale_loss(tf.constant(self.options.clip_norm))
-                )
-            gradients = [gradient / self.strategy.num_replicas_in_sync for gradient in gradients]
-        self.optimizer.apply(gradients, self.model.trainable_variables)
-        return loss
-
-    def _now(self) -> tf.Tensor:
-        """TensorFlow's own clock is the cheaper, but refuses to run once ops must be deterministic."""
-        if not self.options.deterministic:
-            return tf.timestamp()
-        return tf.ensure_shape(tf.numpy_function(lambda: np.float64(time.time()), [], tf.float64), [])
+    @property
+    def learning_rate(self) -> float:
+        """The run's own, before `trainer.rate_scales`."""
+        return float(self._own[0].optimizer.learning_rate) / self._own[0].scale
 
     @property
     def averages(self) -> bool:
-        """Whether the optimizer holds a moving average of the weights, which it does from the first update on."""
-        optimizer = getattr(self.optimizer, "inner_optimizer", self.optimizer)
+        """Whether the optimizers hold a moving average of the weights, which they do from the first update on."""
+        optimizer = self._own[0].inner
         return bool(getattr(optimizer, "use_ema", False)) and int(optimizer.iterations.numpy()) > 0
 
     def take_average(self) -> None:
-        if self.averages:
-            self.optimizer.finalize_variable_values(self.model.trainable_variables)
+        for group in self._own if self.averages else ():
+            group.optimizer.finalize_variable_values(group.variables)
 
     @contextlib.contextmanager
     def averaged(self) -> Iterator[None]:
@@ -155,24 +138,55 @@ class Stepper(Scorer):
             for variable, value in zip(variables, own):
                 variable.assign(value)
 
-    def _step(self, batches: Iterator[Any]) -> tuple[tf.Tensor, Any]:
-        with tf.control_dependencies([asked := self._now()]):
-            fed = [self._fetch(batches) for _ in range(self.options.accumulate)]
-        with tf.control_dependencies(tf.nest.flatten(fed)):
-            waited = self._now() - asked
-        loss = self.strategy.reduce("SUM", self.strategy.run(self._update, (list(map(self._spread, fed)),)), axis=None)
-        return tf.stack([tf.cast(loss, tf.float64), waited]), fed[0][0]
+    def _update(self, batches: list[Batch]) -> tf.Tensor:
+        descent = Descent(self.networks, self.groups, self.options, batches, self.module.global_batch * len(batches))
+        descent.step(self.task.update)
+        if "model" not in descent.losses:
+            raise ConfigError(f"The task's update has the losses {list(descent.losses)}. Name the main one 'model'.")
+        self._loss_names = ["loss" if name == "model" else f"{name}_loss" for name in descent.losses]
+        return tf.stack([tf.cast(loss, tf.float32) for loss in descent.losses.values()])
 
-    def updater(self, step: int) -> Callable[[], tuple[tf.Tensor, Batch]]:
-        """Returns a function that makes the next update from `step` on.
+    def _step(self, fed: list[list[Batch]]) -> tuple[tf.Tensor, ...]:
+        return self.strategy.experimental_local_results(
+            self.strategy.run(self._update, (list(map(self._spread, fed)),))
+        )
 
-        It gives [the loss, the seconds spent waiting for data], and the first batch that this process was fed.
+    def _placed(self, batches: Iterator[Batch]) -> list[list[Batch]]:
+        """Takes one step's batches, each on the device of its replica."""
+
+        def on(device: str, batch: Batch) -> Batch:
+            with tf.device(device):
+                return tf.nest.map_structure(tf.identity, batch)
+
+        devices = self.strategy.extended.worker_devices
+        return [list(map(on, devices, self._fetch(batches))) for _ in range(self.options.accumulate)]
+
+    def updates(self, step: int) -> Generator[tuple[Shares, Batch], None, None]:
+        """Makes an update at each turn, from `step` on. Another thread meanwhile puts the next batch on its device.
+
+        Yields the losses, which stay on their devices for `losses` to fetch, and the first batch that was fed.
         """
         batches = iter(self.module.train_dataset(step * self.options.accumulate, self.context))
-        # A concrete function would keep only the iterator's handle, and its Python reader would be collected.
-        return tf.function(lambda: self._step(batches), autograph=False)
+        fetch = tf.function(self._placed, autograph=False).get_concrete_function(batches)
+        update = None
+        with contextlib.closing(in_order(fetch, itertools.repeat(batches), threads=1, depth=0)) as ahead:
+            while True:
+                asked, fed = time.perf_counter(), next(ahead)
+                self.waited += time.perf_counter() - asked
+                update = update or tf.function(self._step, autograph=False).get_concrete_function(fed)
+                yield update(fed), fed[0][0]
 
-    def anyone(self, flag: bool) -> bool:
-        """Returns whether any worker passed True. All must call it at the same step."""
-        flags = self.strategy.experimental_distribute_values_from_function(lambda _: tf.constant(float(flag)))
-        return bool(self.strategy.reduce("SUM", flags, axis=None) > 0)
+    def over_workers(self, values: np.ndarray) -> np.ndarray:
+        """Returns the sum of what each worker gives. All must call it at the same step."""
+        if self.context.num_input_pipelines == 1:
+            return values
+        own = len(self.strategy.extended.worker_devices)
+        spread = self.strategy.experimental_distribute_values_from_function(
+            lambda place: tf.constant(values * (place.replica_id_in_sync_group % own == 0), tf.float32)
+        )
+        return self.strategy.reduce("SUM", spread, axis=None).numpy()
+
+    def losses(self, steps: Sequence[Shares]) -> dict[str, np.ndarray]:
+        """Waits for the devices, and returns each loss at each of these steps."""
+        own = np.array([[replica.numpy() for replica in step] for step in steps], float).sum(axis=1)
+        return dict(zip(self._loss_names, self.over_workers(own).T))

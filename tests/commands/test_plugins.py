@@ -14,10 +14,8 @@ from tests.support import ROOT, result, rooms, save, smooth, vectors
 
 
 def run(*command):
-    env = os.environ | {"NUMBA_OPT": "0"}  # The installed copy compiles its kernels anew.
-    done = subprocess.run(
-        list(map(str, command)), capture_output=True, text=True, timeout=300, env=env | {"WARM_START": ""}
-    )
+    env = os.environ | {"NUMBA_OPT": "0", "WARM_START": ""}  # The installed copy compiles its kernels anew.
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=300, env=env)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 

@@ -9,7 +9,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata
 
-from datamods.commands.sweeps import inert
+from datamods.formats.text import inert
 from tests.support import PROBE, TRAIN, result, train, vectors, wait_for, weights
 
 QUICK = [*PROBE, "trainer.steps=5", "trainer.pictures=0"]

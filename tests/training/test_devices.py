@@ -11,8 +11,8 @@ import tensorflow as tf
 
 import datamods
 import datamods.models
+from datamods.commands.building import build_model, build_task
 from datamods.commands.config import compose
-from datamods.commands.job import build_model, build_task
 from tests.support import (
     PROBE,
     SMALL,
@@ -123,7 +123,7 @@ def test_every_network_runs_in_16_bits_with_a_float32_loss(model):
     task, batch = build_task(config, module), next(iter(module.train_dataset()))
     keras.mixed_precision.set_global_policy("mixed_bfloat16")
     try:
-        network = build_model(config, task)
+        network = build_model(config, task.spec)
     finally:
         keras.mixed_precision.set_global_policy("float32")
     loss = task.loss(batch, task.predict(network, batch, training=True))

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import datamods
+from datamods.commands.building import build_task
 from datamods.commands.config import compose
-from datamods.commands.job import build_task
 from datamods.training.loop import Loop
 from tests.support import PROBE, TRAIN, assert_same_weights, result, small, take, train, weights
 

@@ -7,6 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import datamods
+from datamods.commands import runs
+from datamods.commands.config import compose
 from datamods.commands.ledger import Ledger
 from tests.support import ROOT, photos, result
 
@@ -37,6 +40,17 @@ def test_a_run_is_scored_and_resumed_on_the_splits_that_it_had(cli, name):
     ledger = Ledger.load(Path("run"))
     found = {split: np.flatnonzero(ledger.entries[0].splits == at).tolist() for at, split in enumerate(ledger.names)}
     assert found == expected["splits"] and json.loads(Path("run/run.json").read_text())["format"] == 2
+
+
+@pytest.mark.parametrize("name", ["clips", "few_shot", "embeddings", "pose", "sr"])
+def test_a_run_predicts_and_is_the_experiment_that_its_command_gives_today(name):
+    unpacked(name)
+    path = {"embeddings": "data/vectors.npz"}.get(name, "data")
+    trained = datamods.load_run("run")
+    assert len(trained.predict(path)) == len(trained.names(path)) > 3
+    saved = runs.read_run("run")["config"]
+    assert saved["model"].keys() == (today := compose([f"data={name}"])["model"]).keys()
+    assert saved["model"]["task"].keys() == today["task"].keys()
 
 
 def test_resuming_names_the_ops_whose_pixels_have_changed(cli):

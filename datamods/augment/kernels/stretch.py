@@ -22,7 +22,7 @@ _LANES = 8  # Two RGB pixels, and two lanes to spare.
 
 
 def _rgb_blender(pairs: int) -> Any:
-    """Returns a helper that weighs this many pairs of pixels from `row[start]` on, and writes their sum and one spare."""
+    """Makes a helper that weighs this many pairs of pixels from `row[start]` on. It writes their sum, and a spare."""
 
     def blend(_: Any, row: Any, start: Any, weights: Any, x: Any, out: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:

@@ -73,6 +73,13 @@ def _frame_folders(root: str, pictures: Sequence[str], videos: Sequence[str], hi
     return {folder: files for folder, files in by_folder.items() if is_video(folder)}
 
 
+def videos_in(scan: Scan) -> dict[str, list[str] | None]:
+    """Returns the videos among unlabelled files, each with its pictures if it is a folder of frames."""
+    videos, pictures = media_in(scan)
+    frames = _frame_folders(scan.root, pictures, videos, Hints()) if not scan.single else {}
+    return {name: frames.get(name) for name in sorted([*videos, *frames], key=natural_order)}
+
+
 def _refuse_views(listing: Listing, frames: Frames) -> None:
     """Frame folders inside one video's folder, such as `left` and `right`, would be examples that leak."""
     assert listing.labels and listing.labels.names

@@ -25,17 +25,19 @@ from datamods.augment import (
     picture_ops,
 )
 from datamods.augment.fields import check_normalisation
+from datamods.draws import Draws
 from datamods.errors import ConfigError
 from datamods.formats.files import absolute
 from datamods.modules.clips import timing
 from datamods.modules.clips.demo import write_motions
 from datamods.modules.clips.records import encode_clip, read_mean_clip
 from datamods.modules.clips.sampling import ByVideo, ClipsOfVideos, crop_boxes
-from datamods.modules.clips.sources import ClipItemSource, VideoSource, clip_source
+from datamods.modules.clips.sources import ClipInputSource, ClipItemSource, VideoSource, clip_source
 from datamods.pipeline.converting import Converted, write_splits
 from datamods.pipeline.feed import Batch
 from datamods.pipeline.fingerprint import digest
 from datamods.pipeline.indexable import FromIndexable
+from datamods.pipeline.inputs import Inputs
 from datamods.pipeline.listing.hints import Columns
 from datamods.pipeline.module import Border, DataModule, Demo, Ops
 from datamods.pipeline.sampling import Picks
@@ -116,7 +118,7 @@ class Clips(DataModule):
         if self.squash and (self.eval_crops > 1 or self.eval_size):
             raise ConfigError("data.squash=true leaves nothing to crop. Unset data.eval_crops and data.eval_size.")
 
-    def _shape(self, training: bool) -> tuple[int, int, int]:
+    def clip_shape(self, training: bool) -> tuple[int, int, int]:
         """Returns a clip's frames, height and width."""
         return (
             (self.frames, *self.size) if training else (self.eval_frames or self.frames, *(self.eval_size or self.size))
@@ -125,9 +127,11 @@ class Clips(DataModule):
     @property
     def input_shape(self) -> tuple[int | None, ...]:
         """None stands for what differs between training and evaluation."""
-        return *(ours if ours == theirs else None for ours, theirs in zip(self._shape(True), self._shape(False))), 3
+        return *(
+            ours if ours == theirs else None for ours, theirs in zip(self.clip_shape(True), self.clip_shape(False))
+        ), 3
 
-    def _stored_size(self) -> dict[str, Any]:
+    def stored_size(self) -> dict[str, Any]:
         if self.short_side and self.short_side < min(self.size):
             raise ConfigError(f"data.short_side={self.short_side} is less than data.size={list(self.size)}. Raise it.")
         if self.squash and self.short_side and self.data.divides:
@@ -139,10 +143,13 @@ class Clips(DataModule):
         return {"cover": (height, width), "squash": self.squash}
 
     def source(self, path: str) -> Source:
-        return self._timed(clip_source(path, self.data.hints(path), self.record_shape, **self._stored_size()))
+        return self._timed(clip_source(path, self.data.hints(path), self.record_shape, **self.stored_size()))
 
     def source_of_items(self, name: str, items: FromIndexable) -> Source:
-        return self._timed(ClipItemSource(name, items, **self._stored_size()))
+        return self._timed(ClipItemSource(name, items, **self.stored_size()))
+
+    def source_of_inputs(self, inputs: Inputs) -> ClipInputSource:
+        return ClipInputSource(inputs, self.fps, self.eval_clips * self.eval_crops, **self.stored_size())
 
     def _timed(self, source: Source) -> Source:
         if self.fps and (not isinstance(source, VideoSource) or source.frames):
@@ -160,24 +167,28 @@ class Clips(DataModule):
     def sampler(self) -> ClipsOfVideos:
         return ClipsOfVideos(self.data, self.batch_size, self.seed, self.eval_clips, self.eval_crops)
 
+    def frame_numbers(
+        self, lengths: np.ndarray, times: Any, phases: np.ndarray, frames: int, clips: int, draws: Draws | None = None
+    ) -> np.ndarray:
+        """Returns [B, frames]: the clip at each video's phase, which in evaluation is one of so many `clips`."""
+        if self.fps:
+            return timing.by_time(times, phases, frames, self.stride / self.fps, bool(draws))
+        if self.sampling != "segments":
+            return timing.by_stride(lengths, phases, frames, self.stride, self.sampling == "spread")
+        if draws:
+            return timing.drawn_segments(lengths, draws.named("segments").uniform(shape=(frames,)))
+        return timing.even_segments(lengths, (phases * (clips - 1) + 0.5) / clips, frames)
+
     def _clips(self, split: Split, picks: Picks, phases: np.ndarray, frames: int) -> tuple[Any, np.ndarray]:
         """Returns a clip of each video, and the (width, height) of its frames."""
         stored = split.table.read(picks.index, ["clip", *["times"] * bool(self.fps)], in_place=["clip"])
-        videos, shapes = stored["clip"], shapes_of(stored["clip"])
-        if self.fps:
-            numbers = timing.by_time(stored["times"], phases, frames, self.stride / self.fps, bool(picks.draws))
-        elif self.sampling != "segments":
-            numbers = timing.by_stride(shapes[:, 0], phases, frames, self.stride, self.sampling == "spread")
-        elif picks.draws:
-            numbers = timing.drawn_segments(shapes[:, 0], picks.draws.named("segments").uniform(shape=(frames,)))
-        else:  # Several clips share each segment evenly.
-            count = self.sampler().clips(split)
-            numbers = timing.even_segments(shapes[:, 0], (phases * (count - 1) + 0.5) / count, frames)
+        videos, shapes, count = stored["clip"], shapes_of(stored["clip"]), self.sampler().clips(split)
+        numbers = self.frame_numbers(shapes[:, 0], stored.get("times"), phases, frames, count, picks.draws)
         clips = videos.frames(numbers) if isinstance(videos, Views) else list(map(operator.getitem, videos, numbers))
         return clips, shapes[:, 2:0:-1]
 
     def read(self, split: Split, picks: Picks) -> Examples:
-        draws, (frames, height, width) = picks.draws, self._shape(bool(picks.draws))
+        draws, (frames, height, width) = picks.draws, self.clip_shape(bool(picks.draws))
         clips, sides = self._clips(split, picks, self.sampler().phases(split, picks), frames)
         if (crops := picks.fields.get("crop_number")) is not None:
             return {"clip": clips, "frame_box": crop_boxes(sides, (height, width), self.eval_crops, crops)}
@@ -225,7 +236,7 @@ class Clips(DataModule):
     def canvas(self, training: bool) -> Canvas:
         bgr = self.pixels == "bgr255"
         clip = dataclasses.replace(normalised((0, 255 if bgr else 1), None, self.std, bgr=bgr), mean=self.subtracted)
-        frames, height, width = self._shape(training)
+        frames, height, width = self.clip_shape(training)
         return Canvas(
             fields={"clip": clip, "label": Field("label")},
             frame=Frame(size=(height, width), value_range=clip.value_range),

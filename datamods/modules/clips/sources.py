@@ -1,6 +1,7 @@
 """Labelled clips: from records, from class folders of videos or of frames, and from lists."""
 
 import dataclasses
+import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ from datamods.formats.example import Features
 from datamods.formats.images import covering
 from datamods.formats.lazy import Excerpt, LazyClip
 from datamods.formats.video import FrameFolder, Scaling, Video
-from datamods.modules.clips.frames import Frames, frames_among, list_video_folders, media_in
+from datamods.modules.clips.frames import Frames, frames_among, list_video_folders, media_in, videos_in
 from datamods.modules.clips.lists import (
     HMDB_LIST,
     UCF_NAME,
@@ -30,6 +31,7 @@ from datamods.modules.clips.lists import (
 from datamods.modules.clips.records import decode_clip
 from datamods.pipeline.fingerprint import digest
 from datamods.pipeline.indexable import ItemSource, as_picture
+from datamods.pipeline.inputs import Inputs, InputSource
 from datamods.pipeline.listing.finder import Finder
 from datamods.pipeline.listing.hints import Hints
 from datamods.pipeline.listing.lists import Lists, list_files_in
@@ -38,6 +40,7 @@ from datamods.pipeline.listing.scan import Scan
 from datamods.pipeline.listing.table import Listing
 from datamods.pipeline.records import RecordSource
 from datamods.pipeline.source import Catalog, Example, ListedSource, Source
+from datamods.pipeline.threads import workers
 
 _WANTED = "class folders of videos or frames, lists of videos (text, CSV or JSON), and C3D's records"
 _MOST_KEPT = 2**26  # Bytes of frames that one thread holds, to save decoding a video twice.
@@ -88,6 +91,42 @@ def _example(clip: LazyClip, first: int = 0, last: int | None = None) -> Example
     """`times` gives the second at which each frame starts. A folder of frames has none."""
     times = clip.times[first:last] if isinstance(clip, Video) else np.zeros(0)
     return {"clip": clip if last is None else Excerpt(clip, first, last), "times": times}
+
+
+class ClipInputSource(InputSource):
+    """Whole videos. The frames of an array have no times, and are taken to be at `fps`."""
+
+    rank = 4
+    wanted, unread = "videos, and folders of frames", kinds.UNREAD_VIDEO
+
+    def __init__(self, inputs: Inputs, fps: float | None, views: int, cover: tuple[int, int], squash: bool) -> None:
+        self._pictures: dict[str, list[str] | None] = {}
+        super().__init__(inputs, dict, ragged=["clip", "times"])
+        self._fps, self._views, self._scaling = fps, views, _scaling(cover, squash)
+        self._slot = functools.lru_cache(workers() + 1)(lambda _: (threading.Lock(), list[Example]()))
+
+    def find(self, scan: Scan) -> list[str]:
+        self._pictures |= (found := videos_in(scan))
+        return list(found)
+
+    def _open(self, index: int) -> Example:
+        if not isinstance(item := self.items[index], str):
+            with located(self.where(index)):
+                clip = self._scaling(as_picture("clip", item, 4))
+            return {"clip": clip, "times": np.arange(len(clip)) / (self._fps or 1)}
+        if not (pictures := self._pictures[item]):
+            example = _example(video := Video(item, self._scaling, _MOST_KEPT))
+            return example | ({"clip": video[:]} if self._views > 1 and video.nbytes <= _MOST_KEPT else {})
+        if self._fps:
+            raise DataError(f"{item} has frames with no times, and this run samples by data.fps. Give a video.")
+        return _example(FrameFolder(frames_among(pictures), self._scaling))
+
+    def decode(self, index: int) -> Example:
+        """A short video is decoded once for all its views, which come in turn but to several threads."""
+        lock, made = self._slot(index)
+        with lock:
+            made[:] = made or [self._open(index)]
+        return made[0]
 
 
 def _cut(video: LazyClip, segment: Segment) -> Example:

@@ -9,11 +9,13 @@ import numpy as np
 from datamods import pictures
 from datamods.augment import Canvas, Field, Frame, Mixup, Noise
 from datamods.errors import ConfigError, DataError
+from datamods.labelled.writing import write_embeddings
 from datamods.modules.few_shot.demo import write_vectors
 from datamods.modules.few_shot.episodic import Episodic
-from datamods.modules.few_shot.sources import EmbeddingItemSource, embedding_source
+from datamods.modules.few_shot.sources import EmbeddingInputSource, EmbeddingItemSource, embedding_source
 from datamods.pipeline.converting import Converted
 from datamods.pipeline.indexable import FromIndexable
+from datamods.pipeline.inputs import Inputs, InputSource
 from datamods.pipeline.module import Demo, Ops
 from datamods.pipeline.source import Source
 from datamods.settings import OF_THE_FILES, Location
@@ -46,11 +48,15 @@ class Embeddings(Episodic):
     def source_of_items(self, name: str, items: FromIndexable) -> Source:
         return EmbeddingItemSource(name, items)
 
+    def source_of_inputs(self, inputs: Inputs) -> InputSource:
+        return EmbeddingInputSource(inputs, dict)
+
     def demo_data(self) -> Demo:
         return "embeddings", write_vectors
 
     def canvas(self, training: bool) -> Canvas:
-        firsts = {table.source.path: table.read(table.index[:1])[self.field].shape[1:] for table in self.data.tables}
+        tables = (table for table in self.data.tables if len(table.index))
+        firsts = {table.source.path: table.read(table.index[:1])[self.field].shape[1:] for table in tables}
         if len(set(firsts.values())) > 1:
             raise DataError(f"The data sets differ in shape: {firsts}. Use embeddings from one model.")
         fields = {"embedding": Field("vector"), "label": Field("label")}
@@ -65,4 +71,4 @@ class Embeddings(Episodic):
         return pictures.to_pixels(1 - np.dstack([(-square).clip(0), abs(square), square.clip(0)]), (0, 1))
 
     def convert(self, folder: Path, shards: int) -> Converted:
-        return self.export(folder, lambda split: (row for rows in self.inputs(split) for row in rows)), {}
+        return write_embeddings(self, folder, lambda split: (row for rows in self.inputs(split) for row in rows)), {}

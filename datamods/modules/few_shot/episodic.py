@@ -1,17 +1,14 @@
 """What few-shot images and embeddings share: episodes, and plain labelled batches."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
 from datamods import pictures
 from datamods.errors import ConfigError
-from datamods.labelled.meta_dataset import embedding_record
 from datamods.labelled.splitting import WithinTrainingClasses
-from datamods.modules.few_shot.convert import write_classes
 from datamods.modules.few_shot.episodes import Episode
 from datamods.modules.few_shot.sampling import HALVES, Episodes
 from datamods.modules.few_shot.splitting import ByClass
@@ -73,10 +70,6 @@ class Episodic(DataModule):
             index = split.index[start : start + 128]
             examples = split.table.read(index, [self.field], in_place=[self.field])
             yield self.batcher.augmenter(False, False).plan(examples, None).render(0, len(index))[self.field]
-
-    def export(self, folder: Path, embed: Callable[[Split], Iterable[np.ndarray]]) -> int:
-        """Writes the embedding of every example as records, and returns their number."""
-        return write_classes(self, folder, lambda split, label: (embedding_record(row, label) for row in embed(split)))
 
     def pair(self, batch: Batch) -> tuple[Any, Any]:
         """For episodes, the inputs are a dict of the support set, its labels, and the queries."""

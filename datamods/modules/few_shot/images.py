@@ -11,12 +11,13 @@ from datamods.augment import Canvas, Cutmix, Field, Frame, Mixup, Noise, normali
 from datamods.errors import DataError
 from datamods.formats.images import Method
 from datamods.labelled.meta_dataset import image_record
-from datamods.labelled.pictures import ImageFileSource, ImageItemSource, image_source
-from datamods.modules.few_shot.convert import encoded, write_classes
+from datamods.labelled.pictures import ImageFileSource, ImageItemSource, as_stored, image_source
+from datamods.labelled.writing import encoded, write_classes
 from datamods.modules.few_shot.demo import write_glyphs
 from datamods.modules.few_shot.episodic import Episodic
 from datamods.pipeline.converting import Converted
 from datamods.pipeline.indexable import FromIndexable
+from datamods.pipeline.inputs import Inputs, InputSource
 from datamods.pipeline.module import Border, Demo, Ops
 from datamods.pipeline.source import Source
 from datamods.pipeline.splits import Split
@@ -47,13 +48,16 @@ class FewShot(Episodic):
     augment: Ops = picture_ops(noise=Noise(p=0, std=0.1, clip=False), mixup=Mixup(p=0), cutmix=Cutmix(p=0))
 
     def source(self, path: str) -> Source:
-        return image_source(path, self.data.hints(path), size=self.size, method=self._method)
+        return image_source(path, self.data.hints(path), size=self.size, method=self.method)
 
     def source_of_items(self, name: str, items: FromIndexable) -> Source:
-        return ImageItemSource(name, items, size=self.size, method=self._method)
+        return ImageItemSource(name, items, size=self.size, method=self.method)
+
+    def source_of_inputs(self, inputs: Inputs) -> InputSource:
+        return InputSource(inputs, lambda picture: as_stored(picture, self.size, self.method))
 
     @property
-    def _method(self) -> Method:
+    def method(self) -> Method:
         return "antialias" if self.antialias else "corners"
 
     def demo_data(self) -> Demo:

@@ -21,7 +21,7 @@ from datamods.pipeline.listing.names import listed, mark_of
 from datamods.pipeline.listing.roles import Roles, may_give_splits
 from datamods.pipeline.listing.scan import Scan
 from datamods.pipeline.listing.sheet import Sheet, header_rank, read_sheet
-from datamods.pipeline.listing.table import TRAIN, Listing
+from datamods.pipeline.listing.table import NO_LABEL, TRAIN, Listing
 
 # The words that name embeddings and labels, the likeliest first. The rest of a name ties arrays together.
 _EMBEDDINGS = ("embeddings", "embedding", "features", "x", "feature", "feats", "feat", "embs", "emb", "vectors")
@@ -192,6 +192,8 @@ class _Reader:
         return list(map(str, values)) if len(values) == count else None
 
     def columns(self, shard: Array, near: dict[str, Array], given: _Columns | None) -> _Columns:
+        if not given and self.hints.unlabelled and not _labels_among(near):
+            given = _Columns([NO_LABEL] * shard.count, str)
         if not given:
             if not (labels := _labels_among(near)):
                 name = "_".join(("labels", *shard.rest)) if shard.key else f"{shard.title[:-4]}_labels.npy"

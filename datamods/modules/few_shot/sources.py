@@ -13,6 +13,7 @@ from datamods.labelled import meta_dataset as meta
 from datamods.labelled.records import ClassRecords, spec_file_of
 from datamods.modules.few_shot.shards import list_arrays
 from datamods.pipeline.indexable import ItemSource
+from datamods.pipeline.inputs import InputSource
 from datamods.pipeline.listing.hints import Hints
 from datamods.pipeline.listing.scan import Scan
 from datamods.pipeline.source import Catalog, Example, ListedSource, Outcome, Source, locate
@@ -26,6 +27,13 @@ def _finite(embedding: np.ndarray) -> Example:
     if not np.isfinite(embedding).all():
         raise DataError("the embedding holds NaN or infinity. Write it again, or remove it.")
     return {"embedding": embedding}
+
+
+def _from_item(item: Any) -> Example:
+    if (values := np.asarray(item)).dtype.kind not in "fiub" or not values.ndim:
+        raise DataError(f"'embedding' should be an array of numbers, and is {values.dtype} {values.shape}. Convert it.")
+    with np.errstate(over="ignore"):
+        return _finite(values.astype(np.float32))
 
 
 class EmbeddingRecordSource(ClassRecords):
@@ -114,12 +122,20 @@ class EmbeddingItemSource(ItemSource):
     names, block = ("embedding", "label"), 256
 
     def example(self, item: dict[str, Any]) -> Example:
-        if (values := np.asarray(item["embedding"])).dtype.kind not in "fiub" or not values.ndim:
-            raise DataError(
-                f"'embedding' should be an array of numbers, and is {values.dtype} {values.shape}. Convert it."
-            )
-        with np.errstate(over="ignore"):
-            return _finite(values.astype(np.float32))
+        return _from_item(item["embedding"])
+
+
+class EmbeddingInputSource(InputSource):
+    """Arrays that Python holds. A file of them is read by `ArraySource`."""
+
+    rank, wanted = 1, "arrays, or one path that holds them all"
+
+    def find(self, scan: Scan) -> list[str]:
+        return []
+
+    def decode(self, index: int) -> Example:
+        with located(self.where(index)):
+            return _from_item(self.items[index])
 
 
 def embedding_source(path: str, labels_path: str | None, setting: str, hints: Hints) -> Source:

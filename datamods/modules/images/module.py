@@ -8,11 +8,12 @@ from datamods import pictures
 from datamods.augment import Canvas, Cutmix, Field, Flip, Frame, Mixup, ResizedCrop, normalised, picture_ops
 from datamods.errors import ConfigError
 from datamods.formats.images import resized_part
-from datamods.labelled.pictures import ImageItemSource, image_source
+from datamods.labelled.pictures import ImageItemSource, as_stored, image_source
 from datamods.labelled.splitting import WithinTrainingClasses
 from datamods.modules.images.demo import write_shapes
 from datamods.pipeline.feed import Batch
 from datamods.pipeline.indexable import FromIndexable
+from datamods.pipeline.inputs import Inputs, InputSource
 from datamods.pipeline.listing.hints import Columns
 from datamods.pipeline.module import Border, DataModule, Demo, Ops
 from datamods.pipeline.sampling import Picks
@@ -57,20 +58,27 @@ class Images(DataModule):
     )
 
     def model_post_init(self, _: object) -> None:
-        if self._short_side < min(self.size):
+        if self.short_side < min(self.size):
             raise ConfigError(
                 f"data.eval_resize={self.eval_resize} is less than data.size={list(self.size)}. Raise it."
             )
 
     @property
-    def _short_side(self) -> int:
+    def short_side(self) -> int:
         return self.eval_resize or round(min(self.size) * 8 / 7)
 
+    @property
+    def kept_side(self) -> int:
+        return self.stored_side or 2 * self.short_side
+
     def source(self, path: str) -> Source:
-        return image_source(path, self.data.hints(path), short_side=self.stored_side or 2 * self._short_side)
+        return image_source(path, self.data.hints(path), short_side=self.kept_side)
 
     def source_of_items(self, name: str, items: FromIndexable) -> Source:
-        return ImageItemSource(name, items, short_side=self.stored_side or 2 * self._short_side)
+        return ImageItemSource(name, items, short_side=self.kept_side)
+
+    def source_of_inputs(self, inputs: Inputs) -> InputSource:
+        return InputSource(inputs, lambda picture: as_stored(picture, short_side=self.kept_side), ragged=["image"])
 
     def demo_data(self) -> Demo:
         return "shapes", write_shapes
@@ -85,7 +93,7 @@ class Images(DataModule):
         """The long side is truncated and the corner rounded, as in torchvision."""
         stored, frame = super().read(split, picks), np.array(self.size[::-1])
         images, sides = stored["image"], stored["sides"]
-        factor = np.maximum(self._short_side / sides.min(axis=1), (frame / sides).max(axis=1))
+        factor = np.maximum(self.short_side / sides.min(axis=1), (frame / sides).max(axis=1))
         resized = np.floor(sides * factor[:, None] + 1e-9)
         corner = np.rint((resized - frame) / 2)
         boxes = np.hstack([corner, corner + frame]) * np.tile(shapes_of(images)[:, 1::-1] / resized, 2)

@@ -1,18 +1,18 @@
 """A detector's boxes in place of the annotated ones, and what COCO's published scores then do with the poses."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from datamods.errors import DataError, located
 from datamods.formats import kinds
 from datamods.formats.text import read_json
 from datamods.modules.pose.coco import coco_number
 from datamods.modules.pose.listing import Part
-from datamods.modules.pose.sources import AnnotationSource, framed, photo_reader
+from datamods.modules.pose.sources import AnnotationSource, Cropping, framed, photo_reader
 from datamods.modules.pose.subjects import Person, numbers_of
 from datamods.pipeline.listing.finder import Finder, joined
 from datamods.pipeline.source import Catalog, Example, Source
@@ -30,6 +30,29 @@ def coco_part(split: Split) -> Part | None:
     return first if first is last and first.people.coco else None
 
 
+def box_of(entry: Any, scored: bool) -> tuple[list[float], float | None]:
+    """Returns the (x, y, width, height) of an entry in COCO's format, and its score if it is `scored`."""
+    try:
+        hash((entry["image_id"], entry["category_id"]))
+        box, score = numbers_of(entry["bbox"], "bbox", 4), numbers_of(entry["score"], "score", 1) if scored else None
+    except (KeyError, TypeError, ValueError, IndexError):
+        needed = "a bbox and a score" if scored else "and a bbox"
+        raise DataError(f"it should have an image_id, a category_id, {needed}. Correct it.") from None
+    if box[2:].min() < 0 or not box[2:].any():
+        raise DataError("its bbox has no size. Give it as x, y, width and height.")
+    return box.tolist(), None if score is None else score.item()
+
+
+def in_box(
+    photo: Image.Image, file: str, box: Sequence[float], joints: int, cropping: Cropping, ids: Sequence[int] = (-1, 1)
+) -> Example:
+    """Returns the example of someone in a box (x, y, width, height), with no labelled joint."""
+    (x, y, width, height), unknown = box, np.zeros(joints, bool)
+    corners, points = np.array([x, y, x + width, y + height], float), np.zeros((joints, 2))
+    person = Person(image=file, box=corners, ids=ids, points=points, labelled=unknown, scored=unknown)
+    return framed(photo, person, points[:0], cropping)
+
+
 def read_boxes(path: str) -> np.ndarray:
     """Returns [N, 7]: each box's photo and category, as `coco_number` gives them, (x, y, width, height) and score."""
     if not isinstance(entries := read_json(path), list) or not entries:
@@ -37,13 +60,8 @@ def read_boxes(path: str) -> np.ndarray:
     rows = []
     for at, entry in enumerate(entries):
         with located(f"{path}, box {at}"):
-            try:
-                box, score = numbers_of(entry["bbox"], "bbox", 4), numbers_of(entry["score"], "score", 1)
-                rows.append([coco_number(entry["image_id"]), coco_number(entry["category_id"]), *box, *score])
-            except (KeyError, TypeError, ValueError, IndexError):
-                raise DataError("it should have an image_id, a category_id, a bbox and a score. Correct it.") from None
-            if box[2:].min() < 0 or not box[2:].any():
-                raise DataError("its bbox has no size. Give it as x, y, width and height.")
+            box, score = box_of(entry, scored=True)
+        rows.append([coco_number(entry["image_id"]), coco_number(entry["category_id"]), *box, score])
     return np.array(rows)
 
 
@@ -86,12 +104,9 @@ class DetectionSource(Source):
         return f"{self.path}, box {self.places[index]}"
 
     def decode(self, index: int) -> Example:
-        (photo, category, x, y, width, height, _), unknown = self.boxes[index].tolist(), np.zeros(self.joints, bool)
-        box, file = np.array([x, y, x + width, y + height]), self.file_of(index)
-        person = functools.partial(Person, points=np.zeros((self.joints, 2)), labelled=unknown, scored=unknown)
+        (photo, category, *box, _), file = self.boxes[index].tolist(), self.file_of(index)
         with located(self.where(index)):
-            subject = person(image=file, box=box, ids=(int(photo), int(category)))
-            return framed(self._photo(file), subject, np.zeros((0, 2)), self._cropping)
+            return in_box(self._photo(file), file, box, self.joints, self._cropping, (int(photo), int(category)))
 
 
 def detections(path: str, splits: Mapping[str, Split]) -> dict[str, DetectionSource]:

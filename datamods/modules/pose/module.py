@@ -25,6 +25,7 @@ from datamods.modules.pose.annotations import WANTED
 from datamods.modules.pose.coco import Choice
 from datamods.modules.pose.demo import write_figures
 from datamods.modules.pose.head_boxes import read_head_sizes
+from datamods.modules.pose.inputs import PoseInputSource
 from datamods.modules.pose.listing import annotation_files, list_people
 from datamods.modules.pose.records import encode_pose
 from datamods.modules.pose.skeletons import Skeleton, form_for, load_skeleton
@@ -41,6 +42,7 @@ from datamods.modules.pose.sources import (
 from datamods.pipeline.converting import Converted, write_splits
 from datamods.pipeline.feed import Batch
 from datamods.pipeline.indexable import FromIndexable
+from datamods.pipeline.inputs import Inputs
 from datamods.pipeline.listing.records import list_records
 from datamods.pipeline.listing.scan import Scan
 from datamods.pipeline.module import Border, DataModule, Demo, Ops, tf_data
@@ -131,6 +133,11 @@ class Pose(DataModule):
         size = self.size if name in self.data.paths else self.frame
         return PoseItemSource(name, items, self._cropping(size))
 
+    def source_of_inputs(self, inputs: Inputs) -> PoseInputSource:
+        assert self._chosen, "A run has fitted its skeleton."
+        boxes = self.data.local(self.boxes_path) if inputs.boxes is None and self.boxes_path else inputs.boxes
+        return PoseInputSource(inputs, boxes, self._cropping(self.size), self._chosen)
+
     def _cropping(self, size: tuple[int, int] | None) -> Cropping:
         size = size or _DEFAULT_SIZE
         context = _reached(self.augment or {}, size) if self.context is None else self.context
@@ -146,7 +153,7 @@ class Pose(DataModule):
     @property
     def frame(self) -> tuple[int, int]:
         """Height and width of `image`."""
-        first: Any = self.data.table().source
+        first: Any = None if self.size else self.data.table().source
         return self.size or first.size or first.shape[:2]
 
     @property

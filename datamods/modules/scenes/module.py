@@ -18,10 +18,11 @@ from datamods.formats import tfrecord
 from datamods.modules.scenes.demo import demo_scenes
 from datamods.modules.scenes.folders import folder_scenes
 from datamods.modules.scenes.records import LAYOUTS, Layout, encode_scene, layout_of, write_scenes
-from datamods.modules.scenes.sources import Packing, SceneItemSource, SceneSource
+from datamods.modules.scenes.sources import Packing, SceneInputSource, SceneItemSource, SceneSource
 from datamods.pipeline.converting import Converted, write_shards
 from datamods.pipeline.feed import Batch
 from datamods.pipeline.indexable import FromIndexable
+from datamods.pipeline.inputs import Inputs
 from datamods.pipeline.module import Border, DataModule, Demo, Extra, tf_data
 from datamods.pipeline.sampling import Picks
 from datamods.pipeline.splits import Split
@@ -118,6 +119,9 @@ class Scenes(DataModule):
     def source_of_items(self, name: str, items: FromIndexable) -> SceneItemSource:
         return SceneItemSource(name, items, self._packing(name, self.layout))
 
+    def source_of_inputs(self, inputs: Inputs) -> SceneInputSource:
+        return SceneInputSource(inputs, Packing(self.layout, self.window, self.size, argmax=True))
+
     def _packing(self, path: str, layout: Layout) -> Packing:
         if self.masks == "argmax":
             log.info("data.masks=argmax: each pixel of %s goes to its strongest mask.", path)
@@ -131,7 +135,7 @@ class Scenes(DataModule):
 
     def read(self, split: Split, picks: Picks) -> Examples:
         source = split.table.source
-        assert isinstance(source, SceneSource | SceneItemSource)
+        assert isinstance(source, SceneSource | SceneItemSource | SceneInputSource)
         # It holds no values: its shape tells `_unpacked` how many masks this split's variant has.
         entities = np.empty((len(picks.index), source.layout.entities, 0), bool)
         scenes = super().read(split, picks) | {"entities": entities}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from datamods.formats.example import Features
 from datamods.formats.images import resize
 from datamods.modules.scenes.records import Layout, Scene, as_stored, decode_scene
 from datamods.pipeline.indexable import FromIndexable, ItemSource
+from datamods.pipeline.inputs import Inputs, InputSource
 from datamods.pipeline.listing.hints import Hints
 from datamods.pipeline.listing.records import list_records
 from datamods.pipeline.listing.scan import Scan
@@ -74,6 +76,26 @@ class SceneSource(RecordSource):
 
     def decode_record(self, features: Features) -> Example:
         return self._packing(decode_scene(features, self.layout))
+
+
+class SceneInputSource(InputSource):
+    """A video is one picture, with its frames one above the other."""
+
+    def __init__(self, inputs: Inputs, packing: Packing) -> None:
+        super().__init__(inputs, dict)
+        self.layout, self._packing = packing.layout, packing
+        self._blank = np.zeros((*self.layout.image[:-3], 1, *self.layout.image[-3:-1], 1), np.uint8)
+
+    def decode(self, index: int) -> Example:
+        *time, height, width, channels = self.layout.image
+        item, tall = self.items[index], height * math.prod(time)
+        image = np.concatenate(item) if getattr(item, "ndim", 0) == 4 else self.picture(index)
+        if image.shape[:2] != (tall, width) or image.dtype != np.uint8:
+            raise DataError(
+                f"{self.where(index)} is {image.dtype} {image.shape[0]}x{image.shape[1]}, but the scenes of "
+                f"{self.layout.dataset} are uint8 {tall}x{width}. Resize it."
+            )
+        return self._packing({"image": image[..., :channels].reshape(self.layout.image), "mask": self._blank})
 
 
 class SceneItemSource(ItemSource):

@@ -33,6 +33,7 @@ from datamods.modules.sr.sources import ImagePairSource, PairItemSource, coverin
 from datamods.pipeline.converting import Converted, examples_of
 from datamods.pipeline.feed import Batch
 from datamods.pipeline.indexable import FromIndexable
+from datamods.pipeline.inputs import Inputs, InputSource
 from datamods.pipeline.module import Border, DataModule, Demo, Ops
 from datamods.pipeline.sampling import Picks
 from datamods.pipeline.source import Source
@@ -143,6 +144,10 @@ class SuperResolution(DataModule):
         if name not in self.data.paths and _has_inputs(self.data.table().source) and not source.lows:
             raise ConfigError(f"The training inputs are ready-made, and {name} has none. Give its items a 'low'.")
         return source
+
+    def source_of_inputs(self, inputs: Inputs) -> InputSource:
+        blank = {"high": np.zeros((self.scale, self.scale, 3), np.uint8)}
+        return InputSource(inputs, lambda picture: blank | {"low": picture}, ragged=["high", "low"])
 
     def demo_data(self) -> Demo:
         return "superresolution", write_textures

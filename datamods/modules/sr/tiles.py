@@ -19,6 +19,14 @@ def _spans(length: int, side: int, margin: int, step: int) -> list[tuple[int, in
     return [(a, b, max(a - margin, 0), min(b + margin, length)) for a, b in itertools.pairwise(edges)]
 
 
+def tiles_of(size: np.ndarray, scale: int, most: int | None, margin: int) -> np.ndarray:
+    """Returns [N, 2, 4] for an image of `size`: each tile's core and its whole, as [top, left, bottom, right]."""
+    step, margin = _STEP * scale, -(-margin // _STEP) * _STEP * scale
+    side = max(int(0.75 * most**0.5), 4 * step, 64) if most and size.prod() > most else size.max() + 1
+    spans = itertools.product(*(_spans(int(length), side, margin, step) for length in size))
+    return np.array([np.ravel(pair, order="F") for pair in spans]).reshape(-1, 2, 4)
+
+
 class Tiles(Shuffled):
     """Each position of an evaluation is a tile. An image of at most `most` pixels is one tile.
 
@@ -28,18 +36,15 @@ class Tiles(Shuffled):
 
     def __init__(self, data: Data, scale: int, most: int, margin: int) -> None:
         super().__init__(data, 1, 0)
-        self._scale, self._most, self._margin = scale, most, -(-margin // _STEP) * _STEP * scale
+        self._scale, self._most, self._margin = scale, most, margin
         self.of = functools.cache(self._tiles)
 
     def _tiles(self, split: str) -> dict[str, np.ndarray]:
         """Returns, for each tile, its image's `index` and `size`, its `tile`, and its `core` within the image."""
-        part, rows, step = self.data.split(split), [], _STEP * self._scale
-        side = max(int(0.75 * self._most**0.5), 4 * step, 64)
+        part, rows = self.data.split(split), []
         for index in part.index[:, None]:
             size = shapes_of(part.table.read(index, ["high"], ["high"])["high"])[0, :2] // self._scale * self._scale
-            longest = side if size.prod() > self._most else size.max() + 1
-            for down, across in itertools.product(*(_spans(int(n), longest, self._margin, step) for n in size)):
-                rows.append([*index, *size, *np.ravel([down, across], order="F")])
+            rows += [[*index, *size, *tile.ravel()] for tile in tiles_of(size, self._scale, self._most, self._margin)]
         table = np.array(rows)
         return {"index": table[:, 0], "size": table[:, 1:3], "core": table[:, 3:7], "tile": table[:, 7:]}
 

@@ -45,6 +45,7 @@ class Hints:
         own_names: Whether folders that share file names hold unrelated examples.
         evaluation: Whether the path was given as evaluation data, so that a list is taken whole.
         held_out_elsewhere: Whether the user has given any evaluation data.
+        unlabelled: Whether a trained model is to be run on it, so that it needs no labels.
         used: The settings, as in `stated` or `media_dir`, that have found something to apply to.
     """
 
@@ -55,6 +56,7 @@ class Hints:
     own_names: bool = False
     evaluation: bool = False
     held_out_elsewhere: bool = False
+    unlabelled: bool = False
     used: set[str] = dataclasses.field(default_factory=set)
 
     def stated(self) -> Iterator[str]:

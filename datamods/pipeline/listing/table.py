@@ -12,6 +12,7 @@ from datamods.errors import DataError
 SPLITS = ("train", "val", "test")
 TRAIN, VAL, TEST = range(3)
 UNUSED = -1  # The split of a row that the data, or `data.splits`, puts in none.
+NO_LABEL = "all"  # The class of inputs to a trained model, where a format must have one.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

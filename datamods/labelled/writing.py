@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
@@ -12,13 +12,11 @@ from datamods.errors import ConfigError
 from datamods.formats.images import orientation, read_image
 from datamods.labelled import meta_dataset
 from datamods.pipeline.listing.table import SPLITS
+from datamods.pipeline.module import DataModule
 from datamods.pipeline.splits import Split
 
-if TYPE_CHECKING:
-    from datamods.modules.few_shot.episodic import Episodic
 
-
-def write_classes(module: "Episodic", folder: Path, records: Callable[[Split, int], Iterable[bytes]]) -> int:
+def write_classes(module: DataModule, folder: Path, records: Callable[[Split, int], Iterable[bytes]]) -> int:
     """Writes every class in Meta-Dataset's layout, keeping the split that the data defines or that episodes made."""
     tables = list(dict.fromkeys(part.table for parts in module.prepare().data.members.values() for part in parts))
     if isinstance(module.path, list) and len(module.path) > 1:
@@ -28,11 +26,11 @@ def write_classes(module: "Episodic", folder: Path, records: Callable[[Split, in
     }
     classes: list[tuple[str, str, Split]] = []
     families: list[list[int]] = []
-    for table in tables if module.episode else tables[:1]:
+    for table in tables if module.episodic else tables[:1]:
         spec, places = table.source.class_set, {}
         for label, rows in Split(table, table.index).by_label().items():
             defined = SPLITS[spec.splits[label]] if spec.splits else "train"
-            if split := held.get((table, label)) if module.episode else defined:
+            if split := held.get((table, label)) if module.episodic else defined:
                 places[label] = len(classes)
                 classes.append((spec.names[label], split, Split(table, rows)))
         families += [[places[label] for label in family if label in places] for family in spec.families]
@@ -47,6 +45,12 @@ def write_classes(module: "Episodic", folder: Path, records: Callable[[Split, in
             return records(members[at], label)
 
         return meta_dataset.write_dataset(folder, first.name, names, splits, counted, families, first.graph)
+
+
+def write_embeddings(module: DataModule, folder: Path, embed: Callable[[Split], Iterable[np.ndarray]]) -> int:
+    """Writes the embedding of every example as records, and returns their number."""
+    record = meta_dataset.embedding_record
+    return write_classes(module, folder, lambda split, label: (record(row, label) for row in embed(split)))
 
 
 def encoded(file: str) -> bytes:

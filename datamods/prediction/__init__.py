@@ -1,0 +1,1 @@
+"""A trained model at work: on unlabelled inputs, and saved for serving."""
