@@ -10,6 +10,8 @@ from pathlib import Path
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # It would ask the internet for its newest version.
 os.environ["HF_DATASETS_OFFLINE"] = "1"
+# The hub's client overflows on a wait of over 24 days.
+os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 10)), 86_400))
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Its idle threads spin, on the core of the other tests.
 
 import keras

@@ -21,4 +21,5 @@ nan_patience: 10            # stop after this many non-finite losses in a row
 pictures: 4                 # examples to draw in TensorBoard
 xla: false                  # compile the model's forward and backward pass with XLA
 deterministic: false        # make GPU kernels repeat bit for bit, at some cost in speed
-profile: null               # [first, past the last] steps to trace for TensorBoard's profiler
+profile: null               # [first, past the last] steps to trace; TensorBoard shows them once it has our profile
+                            # extra

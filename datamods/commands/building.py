@@ -117,8 +117,8 @@ def build_stepper(config: Config, strategy: "tf.distribute.Strategy", task: "Tas
                 "loss or its update in a task (model.task), or train it with model.fit(module.train_pairs())."
             )
         freeze(model, options.freeze or ())
-        for name, network in ({"model": model} | others).items():
-            if not network.trainable_variables or (name == "model" and name in others):
+        for name, network in others.items():
+            if not network.trainable_variables or name == "model":
                 raise ConfigError(f"The network '{name}' needs weights to train, and a name of its own. Build it so.")
         rates = by_rate(model, options.rate_scales or {})
         groups = [group("model", variables, usual(scale, **average), scale) for scale, variables in rates.items()]

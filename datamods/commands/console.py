@@ -2,13 +2,11 @@
 
 import contextlib
 import errno
-import importlib
 import logging
 import os
 import re
 import shlex
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -21,7 +19,11 @@ log = logging.getLogger("datamods")
 
 _FULL_DISK = re.compile(r"(?:(?<= )(/(?!job:)[^\n;]*); )?(No space left on device|Disk quota exceeded|File too large)")
 _FREE_SPACE = "Free some space. What was saved before is whole, and a run carries on from it with resume=RUN."
-_LOST_WORKER = ("UnavailableError", "AbortedError", "DeadlineExceededError", "CancelledError")
+_LOST = ("UnavailableError", "AbortedError", "DeadlineExceededError", "CancelledError")
+_ADVICE = {
+    "ptxas|nvlink|libdevice": "CUDA's compiler is missing. `pip install 'tensorflow[and-cuda]'` brings it.",
+    "NCCL": "NCCL_DEBUG=INFO shows why the GPUs cannot talk, and strategy=one_device does without.",
+}
 
 
 class _Console(logging.Handler):
@@ -58,26 +60,6 @@ def log_to(file: Path) -> None:
     log.addHandler(handler)
 
 
-def import_tensorflow() -> None:
-    """Some of its messages ignore every setting, so they go to the log file. TF_CPP_MIN_LOG_LEVEL=0 shows all."""
-    os.environ["KERAS_BACKEND"] = "tensorflow"
-    if "TF_CPP_MIN_LOG_LEVEL" in os.environ and os.environ["TF_CPP_MIN_LOG_LEVEL"] != "3":
-        return
-    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-    with tempfile.TemporaryFile() as noise:
-        stderr = os.dup(2)
-        os.dup2(noise.fileno(), 2)
-        try:
-            tf = importlib.import_module("tensorflow")
-            tf.config.list_physical_devices()
-        finally:
-            os.dup2(stderr, 2)
-            os.close(stderr)
-        noise.seek(0)
-        log.debug("TensorFlow said while starting:\n%s", noise.read().decode(errors="replace"))
-    tf.get_logger().setLevel(logging.ERROR)
-
-
 def override(key: str, value: object) -> str:
     """Returns `key=value` in a form that both the shell and Hydra read back as that string."""
     text = str(value)
@@ -97,6 +79,17 @@ def print_table(rows: list[dict[str, Any]], columns: list[str]) -> None:
         log.info("%s", "  ".join(cell.ljust(width) for cell, width in zip(line, widths)).rstrip())
 
 
+def _with_advice(error: BaseException) -> str | None:
+    """TensorFlow's own words always stay, less its stack. Only where there are several can a worker be to blame."""
+    kind, words = type(error).__name__, getattr(error, "message", str(error)).strip()
+    words = "\n".join(line for line in words.splitlines() if line.strip() and not line.lstrip().startswith('File "'))
+    advice = [text for pattern, text in _ADVICE.items() if re.search(pattern, words, re.IGNORECASE)]
+    lost = kind in _LOST or "Collective ops is aborted" in words
+    if lost and not advice and "cluster" in os.environ.get("TF_CONFIG", ""):
+        advice = ["Another worker may have stopped. Start all workers again with resume=<run folder>."]
+    return "\n".join([f"TensorFlow stopped with {kind}: {words}", *advice]) if lost or advice else None
+
+
 def explain(error: BaseException) -> str | None:
     """Returns the message for an error that is the user's to mend, even if TensorFlow has wrapped it."""
     if isinstance(error, DatamodsError):
@@ -109,8 +102,7 @@ def explain(error: BaseException) -> str | None:
             return ours
         if full := _FULL_DISK.search(str(error)):
             return f"{full[1] or 'Writing failed'}: {full[2]}. {_FREE_SPACE}"
-        if type(error).__name__ in _LOST_WORKER or "Collective ops is aborted" in str(error):
-            return "Another worker has stopped or cannot be reached. Start all workers again with resume=<run folder>."
+        return _with_advice(error)
     return None
 
 
@@ -124,8 +116,8 @@ def reported() -> Iterator[None]:
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         raise SystemExit(141) from None
     except Exception as error:
+        log.debug("The command failed.", exc_info=True)
         if (message := explain(error)) is None:
-            log.debug("The command failed.", exc_info=True)
             raise
         log.error("Error: %s", message)
         raise SystemExit(1) from None

@@ -6,7 +6,7 @@ import logging
 import os
 from typing import Any, NamedTuple
 
-from datamods.commands import format_1, runs
+from datamods.commands import format_1, runs, startup
 from datamods.commands.building import build_model, build_task
 from datamods.commands.config import SAVED, Config, build, compose, from_saved, settings_class, unset
 from datamods.commands.job import finite
@@ -15,7 +15,7 @@ from datamods.commands.names import check_names
 from datamods.commands.outputs import new_path
 from datamods.commands.overrides import key_of
 from datamods.commands.resuming import undivided, warn_of_other_decoder
-from datamods.commands.trained import restore, started
+from datamods.commands.trained import on_this_machine, restore, started
 from datamods.errors import ConfigError, DataError, DatamodsError
 from datamods.formats.files import atomic_write, is_url
 from datamods.pipeline.module import DataModule
@@ -60,7 +60,7 @@ def _config(flags: argparse.Namespace, record: dict[str, Any], hints: bool = Tru
                         f"{flags.run} had {mark.detail}. Give those of data.{start}path as data.{start}{key}, or "
                         f"ask for {mark.unset} ones with data.{start}{key}=null."
                     )
-    config |= {"data": data, "strategy": config["strategy"] | {"kind": "auto"}}
+    config |= {"data": data, "strategy": on_this_machine(config["strategy"])}
     return compose(from_saved(config, flags.overrides), flags.config_dir, SAVED)
 
 
@@ -170,7 +170,7 @@ def _check_own(flags: argparse.Namespace, module: DataModule, ledger: Ledger, pa
 
 def restored(flags: argparse.Namespace, config: Config, module: DataModule) -> tuple[Scorer, dict[str, Any]]:
     """Returns a run's model, ready to score the datamodule, and its checkpoint's state."""
-    strategy = build(config["strategy"], "strategy").start()
+    strategy = build(config["strategy"], "strategy").start(startup.said)
     set_precision(config["precision"])
     task = build_task(config, module.prepare())
     with strategy.scope():

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import filelock
 from tqdm import tqdm
 
-from datamods.commands import console, format_1, resuming, runs
+from datamods.commands import console, format_1, resuming, runs, startup
 from datamods.commands.building import build_stepper, build_task
 from datamods.commands.config import Config, allow_local_imports, build
 from datamods.commands.names import check_names
@@ -94,30 +94,31 @@ def _opened(config: Config, folder: Path, saved: dict[str, Any] | None) -> "Task
 
 
 def _train(config: Config, folder: Path, record: dict[str, Any], saved: dict[str, Any] | None) -> dict[str, Any]:
-    console.import_tensorflow()
+    several, chief = worker_place(config["strategy"]["kind"])
+    startup.import_tensorflow(folder / "train.log" if chief else None)
     import tensorflow as tf
 
     from datamods.commands.ledger import Ledger, forget_damage
-    from datamods.training.devices import set_precision
+    from datamods.training.devices import device_names, set_precision
     from datamods.training.loop import BadExample, Interrupted, Loop
     from datamods.training.summaries import Summaries
 
     check_names(config)
-    several, chief = worker_place(config["strategy"]["kind"])
-    options, strategy = build(config["trainer"], "trainer"), build(config["strategy"], "strategy").start()
-    precision = set_precision(saved["precision"] if saved else config["precision"])
+    options, unopened = build(config["trainer"], "trainer"), build(config["data"], "data")
+    strategy = build(config["strategy"], "strategy").start(startup.said, unopened.global_batch)
+    precision = set_precision(saved["precision"] if saved else config["precision"], unopened.mixes_precision)
     if options.deterministic:
         tf.config.experimental.enable_op_determinism()
     task = _opened(config, folder, saved)
     module = task.module
     stepper = build_stepper(config, strategy, task, options)
-    model = stepper.model
+    model, devices, replicas = stepper.model, device_names(strategy), strategy.num_replicas_in_sync
     with contextlib.closing(Summaries(folder / "tensorboard" if chief else None, module.path is None)) as summaries:
         loop = Loop(stepper, folder, summaries, chief, alone=not several)
         about = (
             f"{'Resuming at step ' + str(loop.step) + ' of' if loop.step else 'Training for'} {loop.last_step} steps: "
             f"{model.name}, {model.count_params():,} weights, {'supervised' if task.supervised else 'unsupervised'}, "
-            f"{precision} on {strategy.num_replicas_in_sync} device(s)."
+            f"{precision} on {', '.join(devices)}{f' ({replicas} replicas in all)' * several}."
         )
         log.info("%s", about)
         if chief:
@@ -150,7 +151,7 @@ def _train(config: Config, folder: Path, record: dict[str, Any], saved: dict[str
                 carry_on,
             )
             raise DataError(str(stop)) from None
-        result = _conclude(loop) | {"precision": precision, "replicas": strategy.num_replicas_in_sync}
+        result = _conclude(loop) | {"precision": precision, "replicas": replicas, "devices": devices}
         loop.before_saving()
         return result
 
@@ -191,6 +192,7 @@ def _stop_with_parent() -> None:
 def main() -> None:
     """Runs a sweep's job, which arrives as one line of JSON on standard input."""
     job = json.loads(sys.stdin.readline())
+    signal.signal(signal.SIGUSR2, signal.SIG_IGN)  # Slurm's warning to submitit, which then stops this job in order.
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     sys.path += [place for place in job["sys_path"] if place not in sys.path]
     console.start_logging()

@@ -6,7 +6,7 @@ import gc
 import importlib
 import sys
 
-from datamods.commands import console
+from datamods.commands import console, startup
 from datamods.errors import suggest
 
 _COMMANDS = {
@@ -19,9 +19,10 @@ _COMMANDS = {
     "convert": "write ordinary files in the original loader's record format",
     "export": "write a run's embeddings of a data set, or its model for serving",
     "bench": "measure examples a second, cold and warm, and find the slowest stage",
+    "doctor": "check that this machine can train, and print what a bug report needs",
     "cache": "list or remove caches",
 }
-_NEED_TENSORFLOW = ("eval", "predict", "export", "preview", "bench")
+_NEED_TENSORFLOW = ("eval", "predict", "export", "preview", "bench", "doctor")
 
 
 def _positive(text: str) -> int:
@@ -94,10 +95,10 @@ def main(arguments: list[str] | None = None) -> None:
         if flags is None:
             importlib.import_module("datamods.commands.train").train(rest)
             return
-        if "run" not in flags:  # A mistyped key is reported before TensorFlow loads.
+        if "run" not in flags and command != "doctor":  # A mistyped key is reported before TensorFlow loads.
             flags.config = compose(flags.overrides, flags.config_dir)
         if command in _NEED_TENSORFLOW:
-            console.import_tensorflow()
+            startup.import_tensorflow()
         if command != "cache" and "config" in flags:  # The names of a model's settings cannot be known without Keras.
             check_names(flags.config if command in _NEED_TENSORFLOW else {"data": flags.config["data"]})
         importlib.import_module(f"datamods.commands.{command}").run(flags)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from datamods.commands import startup
 from datamods.commands.config import build
 from datamods.commands.outputs import new_path
 from datamods.commands.trained import Run, load_run
@@ -17,7 +18,10 @@ log = logging.getLogger(__name__)
 
 
 def on_one_device(trained: Run) -> Run:
-    build(trained.config["strategy"] | {"kind": "one_device"}, "strategy").start()
+    asked = trained.config["strategy"]
+    if asked["kind"] in ("mirrored", "multi_worker") or asked["cpu_devices"]:
+        raise ConfigError("This command runs on one device. Drop strategy, or give it cpu.")
+    build(asked if asked["kind"] == "cpu" else asked | {"kind": "one_device"}, "strategy").start(startup.said)
     return trained
 
 

@@ -17,7 +17,7 @@ from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from datamods.commands import console, format_1, job, resuming, runs, sweeps
+from datamods.commands import console, format_1, job, resuming, runs, startup, sweeps
 from datamods.commands.config import GROUPS, LENGTHS, SAVED, compose, explained, from_saved, resolved
 from datamods.commands.names import check_names
 from datamods.commands.overrides import as_typed, is_path, key_of, quoted
@@ -129,7 +129,7 @@ def _check_sweep(flags: Any, arguments: list[str], resumed: Path | None) -> None
     jobs = [compose([*fixed, *values], flags.config_dir) for values in itertools.product(*groups)]
     started = [job for job in sweeps.jobs_in(resumed) if runs.has_started(job)] if resumed else []
     if started or flags.config_dir or any(one.startswith("+") or "_target_" in one for one in flags.overrides):
-        console.import_tensorflow()
+        startup.import_tensorflow(later=None)
         for config in jobs:
             check_names(config)
     moved = [one for one in fixed if is_path(key_of(one), one.partition("=")[2]) and key_of(one) not in _command.swept]

@@ -139,6 +139,14 @@ class Run:
         return np.array(answers) if self.predictor.stacks else answers
 
 
+def on_this_machine(strategy: Config) -> Config:
+    """A run's replicas are no part of its result, so it is opened on whatever is here, unless it kept off the GPU."""
+    return strategy | {
+        "kind": "cpu" if strategy["kind"] == "cpu" or strategy["cpu_devices"] else "auto",
+        "cpu_devices": None,
+    }
+
+
 def started(run: PathLike) -> tuple[Path, dict[str, Any]]:
     folder = Path(absolute(os.fspath(run).removeprefix("resume=").removeprefix("run=")))
     if not (record := runs.read_run(folder))["started"]:
@@ -171,5 +179,6 @@ def load_run(
     of_the_files = [key for key in data if key.endswith(("path", "_dir"))]
     data = unset(data, [*of_the_files, *kind.marked("of_the_files"), *kind.marked("hint").keys() - {"own_names"}])
     config = record["config"] | {"precision": record["precision"], "data": data | {"skip_bad": False}}
+    config["strategy"] = on_this_machine(config["strategy"])
     check_names(config := compose(from_saved(config, overrides), config_dir, SAVED))
     return Run(folder, config, overrides, checkpoint, support, embeddings)

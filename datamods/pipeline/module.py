@@ -67,6 +67,7 @@ class DataModule(Settings):
     """Gives train and evaluation pipelines. A batch is a pure function of the data, the settings and the step."""
 
     unpacks: ClassVar[bool] = True  # False hands a zip or tar file to `source` as it is.
+    mixes_precision: ClassVar[bool] = True  # False keeps `precision=auto` at float32, for inputs that 16 bits spoil.
 
     path: DataPath | None = None
     """a file, a folder, a glob, a zip or tar, or an address such as https:// or gs://; null uses demo data"""

@@ -91,4 +91,4 @@ class NearestClasses(Classes):
 
     def answer(self, batch: Batch) -> tf.Tensor:
         queries = tf.reshape(self._vectors.answer(batch), [1, -1, self._prototypes.shape[1]])
-        return tf.nn.softmax(nearness(queries, self._prototypes[None])[0])
+        return tf.nn.softmax(nearness(queries, self._prototypes[None], tf.eye(len(self._prototypes))[None])[0])

@@ -19,9 +19,21 @@ from datamods.tasks.embedding import project
 _ABSENT = -1e30  # The logit of a class that only pads an episode.
 
 
-def nearness(queries: tf.Tensor, prototypes: tf.Tensor) -> tf.Tensor:
-    """Returns [E, queries, classes]: minus the squared distances, less what is the same for every class."""
-    return 2 * tf.matmul(queries, prototypes, transpose_b=True) - tf.reduce_sum(prototypes**2, axis=-1)[:, None]
+def nearness(queries: tf.Tensor, support: tf.Tensor, members: tf.Tensor) -> tf.Tensor:
+    """Returns [E, queries, classes]: minus the squared distances to the class means, less what is the same for all.
+
+    `members` [E, classes, support] marks each class's examples. Products of vectors that share a large offset would
+    lose their differences to rounding, so all are first centred.
+    """
+    shots = tf.reduce_sum(members, axis=-1)[:, None]
+    real = tf.reduce_sum(members, axis=1)[..., None]
+    centre = tf.reduce_sum(support * real, axis=1, keepdims=True) / tf.maximum(tf.reduce_sum(real, 1, keepdims=True), 1)
+    centre = tf.stop_gradient(centre)
+    prototypes = members @ (support - centre) / tf.maximum(tf.transpose(shots, [0, 2, 1]), 1.0)
+    logits = (
+        2 * tf.matmul(queries - centre, prototypes, transpose_b=True) - tf.reduce_sum(prototypes**2, axis=-1)[:, None]
+    )
+    return tf.where(shots > 0, logits, _ABSENT)
 
 
 def _query_mean(values: tf.Tensor, batch: Batch) -> tf.Tensor:
@@ -53,10 +65,7 @@ class Prototypes(Task):
             self.call(model, tf.reshape(inputs, [-1, *inputs.shape[2:]]), training), [*inputs.shape[:2], -1]
         )
         support, queries = tf.split(vectors, [batch["support_label"].shape[1], -1], axis=1)
-        members = tf.one_hot(batch["support_label"], self.module.episode.most_ways, axis=1)
-        shots = tf.reduce_sum(members, axis=-1, keepdims=True)
-        prototypes = members @ support / tf.maximum(shots, 1.0)
-        return tf.where(tf.transpose(shots, [0, 2, 1]) > 0, nearness(queries, prototypes), _ABSENT)
+        return nearness(queries, support, tf.one_hot(batch["support_label"], self.module.episode.most_ways, axis=1))
 
     def embedder(self, model: keras.Model) -> Callable[[tf.Tensor], tf.Tensor]:
         return lambda inputs: tf.cast(model(inputs, training=False), tf.float32)

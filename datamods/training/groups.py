@@ -50,5 +50,5 @@ def by_rate(model: keras.Model, scales: Mapping[str, float]) -> dict[float, list
         factors |= {id(variable): scale for variable in own}
     return {
         scale: [variable for variable in model.trainable_variables if factors[id(variable)] == scale]
-        for scale in sorted(set(factors.values()), key=lambda scale: (scale != 1, scale))
+        for scale in sorted(set(factors.values()) or {1.0}, key=lambda scale: (scale != 1, scale))
     }

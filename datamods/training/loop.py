@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib.util
 import logging
 import math
 import signal
@@ -162,6 +163,8 @@ class Loop:
     def _profile(self, profiler: contextlib.ExitStack) -> None:
         if self.options.profile and self.chief:
             if self.step == self.options.profile[0]:
+                if not any(map(importlib.util.find_spec, ("xprof", "tensorboard_plugin_profile"))):
+                    log.warning("TensorBoard needs a plugin to show this profile: pip install xprof")
                 profiler.enter_context(tf.profiler.experimental.Profile(str(self.summaries.folder)))
             if self.step == self.options.profile[1]:
                 profiler.close()

@@ -43,4 +43,4 @@ class Options(Settings):
     deterministic: bool = False
     """make GPU kernels repeat bit for bit, at some cost in speed"""
     profile: tuple[Whole, Whole] | None = None
-    """[first, past the last] steps to trace for TensorBoard's profiler"""
+    """[first, past the last] steps to trace; TensorBoard shows them once it has our profile extra"""

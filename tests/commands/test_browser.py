@@ -12,6 +12,7 @@ CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="there is no Chromium")
+@pytest.mark.system
 def test_a_real_tensorboard_shows_pictures_scalars_and_a_sweeps_hparams(cli):
     from playwright.sync_api import expect, sync_playwright
 

@@ -10,54 +10,74 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support import ROOT, result, rooms, save, smooth, vectors
+from tests.support import ROOT, result, save, small, smooth, vectors
 
 
 def run(*command):
-    env = os.environ | {"NUMBA_OPT": "0", "WARM_START": ""}  # The installed copy compiles its kernels anew.
+    env = os.environ | {
+        "NUMBA_OPT": "0",
+        "WARM_START": "",
+        "PYTHONPATH": str(ROOT / "tests/children"),
+    }  # The installed copy compiles its kernels anew.
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=300, env=env)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
 
+def environment(folder, *packages):
+    """It borrows the libraries, but cannot see the checkout."""
+    venv.create(folder)
+    (next(folder.glob("lib/*/site-packages")) / "libraries.pth").write_text("\n".join(site.getsitepackages()))
+    alone = ["--no-deps", "--no-index", "--no-build-isolation", "--no-compile", "--ignore-installed"]
+    run(folder / "bin/python", "-m", "pip", "install", *alone, *packages)
+    return folder
+
+
+def assert_works(folder):
+    settings = ["data=images", *small("images"), "model.width=2"]
+    script = f"""
+import datamods.commands.main as cli, datamods.conf_dir
+cli.main(["preview", *{settings}, "--out", "look.png"])
+cli.main(["train", *{settings}, "trainer.steps=1", "hydra.run.dir=run"])
+cli.main(["predict", "run", "classes", "--out", "labels"])
+print(datamods.conf_dir.CONF)
+"""
+    assert run(folder / "bin/python", "-c", script).splitlines()[-1].startswith(str(folder))
+    assert Path("look.png").exists() and len(Path("labels/predictions.csv").read_text().splitlines()) == 37
+    assert "predict" in run(folder / "bin/datamods", "--help")
+
+
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
-    """An environment with our wheel and the example plugin. It borrows the libraries, but cannot see the checkout."""
+    """An environment with our wheel and the example plugin."""
     folder = tmp_path_factory.mktemp("installed")
     shutil.copytree(ROOT / "examples/segmentation", folder / "plugin")
     pip = [sys.executable, "-m", "pip", "--quiet"]
     run(*pip, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", folder / "wheels", ROOT, folder / "plugin")
-    venv.create(folder / "venv")
-    run(
-        *pip,
-        "--python",
-        folder / "venv/bin/python",
-        "install",
-        "--no-deps",
-        "--no-index",
-        *(folder / "wheels").iterdir(),
-    )
-    (next(folder.glob("venv/lib/*/site-packages")) / "libraries.pth").write_text("\n".join(site.getsitepackages()))
+    environment(folder / "venv", *(folder / "wheels").iterdir())
     return folder
 
 
-def test_the_wheel_ships_its_configs_under_one_top_level_name_and_trains(installed):
+@pytest.mark.system
+def test_the_wheel_ships_its_configs_under_one_top_level_name_and_works(installed):
     with zipfile.ZipFile(next(installed.glob("wheels/datamods-*"))) as wheel:
         names = wheel.namelist()
     assert {name.split("/")[0] for name in names if ".dist-info" not in name} == {"datamods"}
     assert {"datamods/py.typed", "datamods/conf/config.yaml", "datamods/conf/skeleton/coco.yaml"} < set(names)
-    assert str(installed) in run(installed / "venv/bin/python", "-c", "import datamods.conf_dir as c; print(c.CONF)")
-    run(
-        installed / "venv/bin/datamods",
-        "train",
-        "data=objects_room",
-        f"data.path={rooms()}",
-        "trainer.steps=1",
-        "hydra.run.dir=run",
-    )
-    assert result("run")["step"] == 1
+    assert_works(installed / "venv")
 
 
+@pytest.mark.system
+def test_a_git_url_installs_and_works():
+    """The repository is a new one of the files that git would take, so that uncommitted work is tested too."""
+    run("git", "init", "--quiet", "clone")
+    git = ["git", f"--git-dir={os.path.abspath('clone/.git')}", f"--work-tree={ROOT}"]
+    run(*git, "add", "--all")
+    run(*git, "-c", "user.name=test", "-c", "user.email=test@example.invalid", "commit", "--quiet", "-m", "test")
+    assert_works(environment(Path("venv").absolute(), f"git+file://{os.path.abspath('clone')}"))
+
+
+@pytest.mark.system
 def test_the_example_plugin_keeps_the_contract_and_gets_previews_sweeps_and_resume(installed):
     for seed in range(60):
         save(f"streets/images/{seed}.png", image := smooth(seed, 30, 40))

@@ -26,7 +26,11 @@ def table(folder):
 
 
 def test_jobs_are_isolated_and_a_failure_stops_no_other(cli):
-    grid = ["strategy.cpu_devices=2,3", "precision=mixed_float16,float32"]  # A batch of 8 does not divide by 3.
+    grid = [
+        "strategy.cpu_devices=2,3",
+        "precision=mixed_float16,float32",
+        "strategy=mirrored",
+    ]  # A batch of 8 does not divide by 3.
     outcome = train("-m", *QUICK, *grid[::-1], "hydra.sweep.dir=sweep", code=1)
     assert [row["status"] for row in table("sweep")] == ["done", "failed", "done", "failed"]
     assert outcome.err.count("does not divide") == 2 and "does not divide" in Path("sweep/3/train.log").read_text()

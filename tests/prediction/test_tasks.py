@@ -192,6 +192,8 @@ def test_pose(cli):
 @pytest.mark.parametrize("name", ["few_shot", "embeddings"])
 def test_encoders_and_episodes(cli, name):
     val = class_images("val", 8, 4) if name == "few_shot" else vectors("val.npz", 11, 22)
+    if name == "embeddings":  # Else they would be copies of the training data.
+        np.savez(val, embeddings=np.load(val)["embeddings"] + np.float32(0.5), labels=np.load(val)["labels"])
     for label in range(6) if name == "few_shot" else ():
         shutil.rmtree(f"val/c{label}")
     settings = [f"data={name}", *small(name), f"data.val_path={val}", "data.episode.own_ids=true"]

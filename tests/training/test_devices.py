@@ -36,7 +36,7 @@ def workers(*arguments):
 
 
 def slurm_tasks(*arguments):
-    step = {"JOB_ID": os.getpid(), "STEP_NUM_TASKS": 2, "STEP_NODELIST": "localhost", "STEP_TASKS_PER_NODE": 2}
+    step = {"JOB_ID": os.getpid(), "STEP_NODELIST": "localhost", "STEP_TASKS_PER_NODE": 2}
     places = [{f"SLURM_{name}": str(value) for name, value in (step | {"PROCID": rank}).items()} for rank in range(2)]
     return [subprocess.Popen([*TRAIN, *arguments], env=os.environ | place) for place in places]
 
@@ -68,6 +68,10 @@ def test_one_replica_two_replicas_and_two_workers_agree_even_when_one_worker_is_
         "hydra.run.dir=mirrored",
     )
     cli("train", *settings, steps, "hydra.run.dir=one")
+    cli("eval", folder, "--out", "scored")
+    assert result("scored")["metrics"] == pytest.approx(result(folder)["metrics"], abs=1e-6)
+    cli("predict", folder, "vectors.npz", "--out", "labels")
+    np.testing.assert_allclose(*(datamods.load_run(run).predict("vectors.npz") for run in ("one", folder)), atol=1e-4)
     assert result("one")["examples"]["val"] % 8 and len(list(Path("outputs").glob("*/*"))) == 1
     for other in (folder, "mirrored"):
         assert result(other)["replicas"] == 2

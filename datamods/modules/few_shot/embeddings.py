@@ -25,6 +25,7 @@ class Embeddings(Episodic):
     """Gives float32 `embedding`, of any one shape, in episodes or plain batches."""
 
     field = "embedding"
+    mixes_precision = False  # Embeddings often share an offset that is far larger than their differences.
 
     labels_path: Annotated[Location | None, OF_THE_FILES] = None
     """labels for a .npy path: .npy, text or a CSV, or a glob with one to a shard; null looks beside each array"""
