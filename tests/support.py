@@ -90,7 +90,7 @@ def example(**features):
             return {"bytes_list": {"value": [bytes([byte]) for byte in value.ravel().tolist()]}}
         return {"float_list": {"value": value.ravel().tolist()}}
 
-    named = {name.replace("__", "/"): feature(value) for name, value in features.items()}
+    named = {name.replace("__", "/"): tf.train.Feature(**feature(value)) for name, value in features.items()}
     return tf.train.Example(features={"feature": named}).SerializeToString()
 
 

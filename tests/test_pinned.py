@@ -65,6 +65,7 @@ def summaries(configuration):
 
 
 @pytest.mark.parametrize("configuration", CONFIGURATIONS)
+@pytest.mark.short
 def test_batches_are_as_they_were(configuration):
     found, pinned = summaries(configuration), json.loads(PINNED.read_text())[configuration]
     assert found.keys() == pinned.keys()

@@ -22,8 +22,15 @@ def places(x: Any) -> Any:
 
 
 def enlarged(x: Any, factor: int, dtype: str | None = None) -> Any:
-    """Enlarges bilinearly a picture of any size."""
-    return layers.UpSampling2D(factor, interpolation="bilinear", dtype=dtype)(x)
+    """Enlarges bilinearly a picture of any size, as repeated pixels under a box filter.
+
+    That gives the values of Keras' own bilinear layer, which in Keras 3.15 cannot be traced for unknown sizes.
+    """
+    margin = (factor // 2, factor // 2)
+    x = ops.pad(layers.UpSampling2D(factor, dtype=dtype)(x), ((0, 0), margin, margin, (0, 0)), "symmetric")
+    for side in [factor] if factor % 2 else [factor, 2]:
+        x = layers.AveragePooling2D(side, 1, dtype=dtype)(x)
+    return x
 
 
 def resized(x: Any, size: tuple[int, ...]) -> Any:

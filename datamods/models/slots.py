@@ -22,7 +22,7 @@ def _attend(pixels: Any, slots: int, iterations: int) -> Any:
     width, pixels = pixels.shape[-1], layers.LayerNormalization()(pixels)
     keys, values = (layers.Dense(width, use_bias=False)(pixels) for _ in range(2))
     start = layers.Dense(slots * width, use_bias=False, kernel_initializer=keras.initializers.RandomNormal(stddev=1.0))
-    state = layers.Reshape((slots, width))(start(ops.ones_like(pixels[:, 0, :1])))
+    state = layers.Reshape((slots, width), name="slots")(start(ops.ones_like(pixels[:, 0, :1])))
     query = keras.Sequential([layers.LayerNormalization(), layers.Dense(width, use_bias=False)])
     gru, mlp = layers.GRU(width, unroll=True), _mlp(width)
     for _ in range(iterations):
@@ -40,7 +40,7 @@ def slot_attention(spec: Spec, width: int = 32, slots: int = 7, iterations: int 
     image = keras.Input(spec.input_shape)
     height, across, channels = image.shape[1:]
     x = conv(conv(conv(rescale(image, spec.input_range), width, 5, stride=2), width, 5), width, 5, name="embedding")
-    found = _attend(_mlp(width)(layers.Reshape((-1, width))(_with_places(x))), slots, iterations)
+    found = _attend(_mlp(width)(layers.Reshape((-1, width), name="pixels")(_with_places(x))), slots, iterations)
     x = _with_places(layers.UpSampling2D((-(-height // 8), -(-across // 8)))(ops.reshape(found, (-1, 1, 1, width))))
     for _ in range(2):
         x = layers.Conv2DTranspose(width, 4, 2, "same", activation="relu")(x)

@@ -119,6 +119,7 @@ def test_clips(cli, views):
         np.testing.assert_allclose(answer, run.predict(batch), atol=2e-3)
 
 
+@pytest.mark.short
 def test_super_resolution(cli):
     for seed, (height, width) in enumerate([(48, 40), (200, 280)]):
         save(f"high/{seed}.png", high := textured(seed, height, width))

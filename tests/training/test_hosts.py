@@ -92,6 +92,7 @@ def test_an_error_keeps_its_own_words(monkeypatch, kind, words, workers, advice)
     assert words in message and advice in message and ("worker" in message) == (advice == "Another worker")
 
 
+@pytest.mark.short
 def test_auto_takes_the_devices_that_divide_the_batch_and_replicas_share_statistics_but_not_masks(cli):
     Path("noisy.py").write_text(NOISY)
     own = ["model._target_=noisy.network", "model.task._target_=noisy.Telling", "trainer.pictures=0"]
@@ -119,6 +120,7 @@ def stepper_for(*settings):
     return build_stepper(config, tf.distribute.OneDeviceStrategy("CPU"), task, build(config["trainer"], "trainer"))
 
 
+@pytest.mark.short
 def test_gradients_are_summed_once():
     Path("counting.py").write_text(
         "import tensorflow as tf, datamods.tasks\n"

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 import datamods
 import datamods.models
+from datamods.models.blocks import enlarged
 from datamods.training.schedules import warmup_cosine
 from tests.support import (
     PROBE,
@@ -28,6 +29,7 @@ from tests.support import (
 )
 
 
+@pytest.mark.short
 def test_every_datamodule_trains_with_augmentation_and_its_model_loads_anywhere(cli):
     for name in SMALL:
         settings = [f"data={name}", *small(name), "trainer.steps=2", "trainer.pictures=0"]
@@ -46,6 +48,17 @@ def test_every_datamodule_trains_with_augmentation_and_its_model_loads_anywhere(
     assert result("slots-run")["supervision"] == "unsupervised"
     script = "import glob, keras; print(len([keras.models.load_model(f) for f in glob.glob('*-run/model.keras')]))"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "8\n"
+
+
+@pytest.mark.parametrize("factor", [1, 2, 3, 4, 8])
+def test_enlarging_is_bilinear_for_pictures_of_unknown_size(factor):
+    pictures, anything = np.random.default_rng(0).random((2, 1, 5, 3), np.float32), keras.Input((None, None, 3))
+    model = tf.function(
+        keras.Model(anything, enlarged(anything, factor)), input_signature=[tf.TensorSpec(anything.shape)]
+    )
+    for given in (pictures, pictures.repeat(3, axis=1) * np.float32([1, 0.5, 0])[:, None, None]):
+        expected = tf.image.resize(given, np.multiply(given.shape[1:3], factor))
+        np.testing.assert_allclose(model(given), expected, atol=1e-6)
 
 
 def test_a_quiet_console_a_full_run_folder_and_a_plain_word_on_demo_data():
