@@ -149,7 +149,8 @@ class Clips(DataModule):
         return self._timed(ClipItemSource(name, items, **self.stored_size()))
 
     def source_of_inputs(self, inputs: Inputs) -> ClipInputSource:
-        return ClipInputSource(inputs, self.fps, self.eval_clips * self.eval_crops, **self.stored_size())
+        frames_read = self.eval_clips * self.eval_crops * self.clip_shape(training=False)[0]
+        return ClipInputSource(inputs, self.fps, frames_read, **self.stored_size())
 
     def _timed(self, source: Source) -> Source:
         if self.fps and (not isinstance(source, VideoSource) or source.frames):

@@ -99,10 +99,12 @@ class ClipInputSource(InputSource):
     rank = 4
     wanted, unread = "videos, and folders of frames", kinds.UNREAD_VIDEO
 
-    def __init__(self, inputs: Inputs, fps: float | None, views: int, cover: tuple[int, int], squash: bool) -> None:
+    def __init__(
+        self, inputs: Inputs, fps: float | None, frames_read: int, cover: tuple[int, int], squash: bool
+    ) -> None:
         self._pictures: dict[str, list[str] | None] = {}
         super().__init__(inputs, dict, ragged=["clip", "times"])
-        self._fps, self._views, self._scaling = fps, views, _scaling(cover, squash)
+        self._fps, self._frames_read, self._scaling = fps, frames_read, _scaling(cover, squash)
         self._slot = functools.lru_cache(workers() + 1)(lambda _: (threading.Lock(), list[Example]()))
 
     def find(self, scan: Scan) -> list[str]:
@@ -116,7 +118,9 @@ class ClipInputSource(InputSource):
             return {"clip": clip, "times": np.arange(len(clip)) / (self._fps or 1)}
         if not (pictures := self._pictures[item]):
             example = _example(video := Video(item, self._scaling, _MOST_KEPT))
-            return example | ({"clip": video[:]} if self._views > 1 and video.nbytes <= _MOST_KEPT else {})
+            return example | (
+                {"clip": video[:]} if self._frames_read > len(video) and video.nbytes <= _MOST_KEPT else {}
+            )
         if self._fps:
             raise DataError(f"{item} has frames with no times, and this run samples by data.fps. Give a video.")
         return _example(FrameFolder(frames_among(pictures), self._scaling))
