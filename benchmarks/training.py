@@ -45,7 +45,7 @@ def overhead(name, repeats=3):
         with tempfile.TemporaryDirectory() as folder:
             options = build(config["trainer"] | {"steps": steps + 1}, "trainer")
             stepper = build_stepper(config, tf.distribute.OneDeviceStrategy("CPU"), task, options)
-            loop = Loop(stepper, Path(folder), Summaries(Path(folder)), chief=True, alone=True)
+            loop = Loop(stepper, Path(folder), Summaries(Path(folder, "tensorboard")), chief=True, alone=True)
             loop.run()
         times["ours"].append(1000 * loop.seconds["training"] / steps)
         waits.append(loop.seconds["waiting"] / loop.seconds["training"])

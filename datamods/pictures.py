@@ -1,11 +1,12 @@
-"""Pictures for people: colours, captions and contact sheets. All are uint8 RGB, [(T,) H, W, 3]."""
+"""Pictures for people: colours, panels and contact sheets. All are uint8 RGB, [(T,) H, W, 3]."""
 
 import io
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 PAPER = 255
 PALETTE = np.array([
@@ -19,7 +20,8 @@ _GAP = 4
 
 def to_pixels(values: np.ndarray, bounds: tuple[Any, Any]) -> np.ndarray:
     """Undoes a normalisation, and gives grey pictures three channels."""
-    scaled = np.nan_to_num((values - bounds[0]) * (255 / (bounds[1] - bounds[0])))
+    with np.errstate(over="ignore"):  # A model that diverges may give anything.
+        scaled = np.nan_to_num((values - bounds[0]) * (255 / (bounds[1] - bounds[0])))
     return np.rint(scaled).clip(0, 255).astype(np.uint8).repeat(3 // values.shape[-1], axis=-1)
 
 
@@ -39,23 +41,33 @@ def enlarged(picture: np.ndarray, height: int = 128) -> np.ndarray:
     return picture.repeat(factor, axis=-3).repeat(factor, axis=-2)
 
 
-def text(words: str, width: int | None = None) -> np.ndarray:
-    """Returns one line of text, cut short if it is wider than `width`."""
-    font, words = ImageFont.load_default(13), " ".join(words.split())[:200]
-    while width and len(words) > 3 and font.getlength(words) > width - 2:
-        words = words[:-3] + ".."
-    image = Image.new("RGB", (width or int(font.getlength(words)) + 4, 18), (PAPER,) * 3)
-    ImageDraw.Draw(image).text((1, 1), words, "black", font)
-    return np.asarray(image)
+class Panels(np.ndarray):
+    """Pictures side by side, which a card lays out anew under their names. Any array made from it is plain again."""
+
+    parts: dict[str, np.ndarray] = {}
+    notes: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, picture: np.ndarray) -> "Panels":
+        return picture if isinstance(picture, Panels) and picture.parts else named({"": np.asarray(picture)})
 
 
-def sheet(rows: Sequence[Sequence[np.ndarray]], gap: int = _GAP) -> np.ndarray:
-    """Lays out pictures in rows and columns. Still ones stand beside animations."""
-    pictures = [picture for row in rows for picture in row]
-    heights = [max(picture.shape[-3] for picture in row) + gap for row in rows]
-    widths = [max(row[at].shape[-2] for row in rows if at < len(row)) + gap for at in range(max(map(len, rows)))]
+def named(parts: Mapping[str, np.ndarray], notes: Sequence[str] = ()) -> Panels:
+    """As `beside`, with a name for each. `notes` are lines to go below, in place of the datamodule's caption."""
+    whole = beside(*parts.values()).view(Panels)
+    lefts = itertools.accumulate((part.shape[-2] + 2 for part in parts.values()), initial=0)
+    views = (np.asarray(whole)[..., : a.shape[-3], at : at + a.shape[-2], :] for a, at in zip(parts.values(), lefts))
+    whole.parts, whole.notes = dict(zip(parts, views)), notes
+    return whole
+
+
+def sheet(rows: Sequence[Sequence[np.ndarray]], gap: int | tuple[int, int] = _GAP) -> np.ndarray:
+    """Lays out pictures in rows and columns, with a gap (down, across). Still ones stand beside animations."""
+    pictures, (down, across) = [picture for row in rows for picture in row], np.broadcast_to(gap, 2)
+    heights = [max(picture.shape[-3] for picture in row) + down for row in rows]
+    widths = [max(row[at].shape[-2] for row in rows if at < len(row)) + across for at in range(max(map(len, rows)))]
     frames = max((picture.shape[:-3] for picture in pictures), default=())
-    page = np.full((*frames, sum(heights) - gap, sum(widths) - gap, 3), PAPER, np.uint8)
+    page = np.full((*frames, sum(heights) - down, sum(widths) - across, 3), PAPER, np.uint8)
     for top, row in zip(np.cumsum([0, *heights]), rows):
         for left, picture in zip(np.cumsum([0, *widths]), row):
             page[..., top : top + picture.shape[-3], left : left + picture.shape[-2], :] = picture
@@ -73,10 +85,6 @@ def beside(*pictures: np.ndarray) -> np.ndarray:
     return sheet([pictures], gap=2)
 
 
-def captioned(picture: np.ndarray, words: str) -> np.ndarray:
-    return sheet([[picture], [text(words, picture.shape[-2])]], gap=0)
-
-
 def with_skeleton(
     picture: np.ndarray, points: np.ndarray, visible: np.ndarray, limbs: Sequence[tuple[int, int]], sides: Sequence[str]
 ) -> np.ndarray:
@@ -84,9 +92,9 @@ def with_skeleton(
     image, places = Image.fromarray(picture), (points - 0.5).tolist()
     pen, colours = ImageDraw.Draw(image), {"left": "#20e040", "right": "#ff3030", "": "#ffe119"}
     for a, b in (limb for limb in limbs if visible[list(limb)].all()):
-        pen.line(places[a] + places[b], colours[sides[a] if sides[a] == sides[b] else ""], 2)
+        pen.line(places[a] + places[b], colours[sides[a] if sides[a] == sides[b] else ""], 3)
     for joint in np.flatnonzero(visible).tolist():
-        pen.circle(places[joint], 3, colours[sides[joint]], "black")
+        pen.circle(places[joint], 4, colours[sides[joint]], "black")
     return np.asarray(image)
 
 
@@ -97,8 +105,9 @@ def with_heat(picture: np.ndarray, heat: np.ndarray) -> np.ndarray:
     return to_pixels(0.5 * picture * (1 - weight) + weight * [255, 200, 0], (0, 255))
 
 
-def film_strip(clip: np.ndarray, frames: int = 6) -> np.ndarray:
-    return grid(list(clip[np.unique(np.linspace(0, len(clip) - 1, frames).round().astype(int))]))
+def frames_of(clip: np.ndarray, frames: int = 6) -> dict[str, np.ndarray]:
+    numbers = np.unique(np.linspace(0, len(clip) - 1, frames).round().astype(int))
+    return {f"frame {number}": np.asarray(clip)[number] for number in numbers}
 
 
 def encode(picture: np.ndarray, animation: str = "PNG") -> bytes:

@@ -5,6 +5,7 @@ import io
 import itertools
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -15,6 +16,7 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams import metadata
 
 from datamods.commands.config import build, compose
 
@@ -54,9 +56,26 @@ def assert_same_weights(first, second, atol=0.0):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=atol)
 
 
+def curves(folder):
+    """Returns the (step, value) of every point and picture that does not depend on the clock."""
+    found = {}
+    for run in (run for run in ("", "val") if Path(folder, "tensorboard", run).exists()):
+        read = EventAccumulator(f"{folder}/tensorboard/{run}", {"tensors": 0}, purge_orphaned_data=False).Reload()
+        for tag in (tag for tag in read.Tags()["tensors"] if "/" in tag and not re.search("second|wait|hparams", tag)):
+            found[run, tag] = [(one.step, tf.make_ndarray(one.tensor_proto).tolist()) for one in read.Tensors(tag)]
+    return found
+
+
 def events(folder, tag):
     accumulator = EventAccumulator(f"{folder}/tensorboard", size_guidance={"tensors": 0}).Reload()
     return [tf.make_ndarray(event.tensor_proto) for event in accumulator.Tensors(tag)]
+
+
+def settings_shown(folder):
+    """Returns a run's row in HParams."""
+    content = EventAccumulator(str(folder)).Reload().PluginTagToContent("hparams")[metadata.SESSION_START_INFO_TAG]
+    values = metadata.parse_session_start_info_plugin_data(content).hparams
+    return {key: getattr(value, value.WhichOneof("kind")) for key, value in values.items()}
 
 
 def wait_for(pattern):

@@ -195,7 +195,8 @@ def build(node: Any, key: str, **extra: Any) -> Any:
         while cause is not None and cause.__cause__ is not None:
             cause = cause.__cause__
         raise ConfigError(
-            f"{place}: {str(error).splitlines()[0].split(', set env')[0]} ({cause!r}). Check its _target_."
+            f"{place}: {str(error).splitlines()[0].split(', set env')[0]} ({cause!r}). Check its _target_. "
+            "Code of your own must lie in the working folder or on PYTHONPATH."
         ) from None
     except SettingError as error:
         raise ConfigError(f"{key}.{error}") from None

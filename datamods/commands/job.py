@@ -18,6 +18,7 @@ from datamods.commands import console, format_1, resuming, runs, startup
 from datamods.commands.building import build_stepper, build_task
 from datamods.commands.config import Config, allow_local_imports, build
 from datamods.commands.names import check_names
+from datamods.commands.overrides import flatten
 from datamods.errors import ConfigError, DataError, TrainingError
 from datamods.formats.files import sweep_partial
 from datamods.training.cluster import worker_place
@@ -46,11 +47,15 @@ def _conclude(loop: "Loop") -> dict[str, Any]:
     for split in scored_splits(module):
         rows = loop.rows(split)
         scores = task.summarise(split, rows) | loop.stepper.exported(split, rows, loop.folder if loop.chief else None)
-        loop.summaries.scalars("train_split" if split == "train" else split, scores, loop.step)
+        logged = loop.latest_scores if split == "val" and loop.weights == "last" else {}
+        new = {name: value for name, value in scores.items() if name not in logged}
+        loop.summaries.scalars("train_split" if split == "train" else split, new, loop.step)
         log.info("Final scores on %s: %s", split, describe(scores))
         metrics |= {name if split == "val" else f"{split}/{name}": value for name, value in scores.items()}
-    if loop.chief and (points := task.projection(loop.stepper.model, "val" if "val" in module.splits else "train")):
-        loop.summaries.projection(*points)
+    if loop.chief and (
+        points := task.projection(loop.stepper.model, shown := "val" if "val" in module.splits else "train")
+    ):
+        loop.summaries.projection(*points, shown)
     skipped = [error for table in module.data.tables for error in table.skipped]
     return {
         "step": loop.step,
@@ -60,10 +65,12 @@ def _conclude(loop: "Loop") -> dict[str, Any]:
         "supervision": "supervised" if task.supervised else "unsupervised",
         "objective": loop.monitor,
         "best": loop.state["best"],
+        **({"last": loop.last_score} if loop.weights == "best" else {}),
         "stopped_early": loop.step < loop.last_step,
         "examples": {name: len(split) for name, split in module.splits.items()},
         "skipped": len(skipped),
         "skipped_examples": skipped,
+        "drawing_seconds": loop.seconds["drawing"],
         "data_wait_share": loop.seconds["waiting"] / loop.seconds["training"] if loop.seconds["training"] else None,
     }
 
@@ -101,7 +108,7 @@ def _train(config: Config, folder: Path, record: dict[str, Any], saved: dict[str
     from datamods.commands.ledger import Ledger, forget_damage
     from datamods.training.devices import device_names, set_precision
     from datamods.training.loop import BadExample, Interrupted, Loop
-    from datamods.training.summaries import Summaries
+    from datamods.training.summaries import DEMO_NOTICE, Summaries
 
     check_names(config)
     options, unopened = build(config["trainer"], "trainer"), build(config["data"], "data")
@@ -113,7 +120,7 @@ def _train(config: Config, folder: Path, record: dict[str, Any], saved: dict[str
     module = task.module
     stepper = build_stepper(config, strategy, task, options)
     model, devices, replicas = stepper.model, device_names(strategy), strategy.num_replicas_in_sync
-    with contextlib.closing(Summaries(folder / "tensorboard" if chief else None, module.path is None)) as summaries:
+    with contextlib.closing(Summaries(folder / record["board"] if chief else None, module.path is None)) as summaries:
         loop = Loop(stepper, folder, summaries, chief, alone=not several)
         about = (
             f"{'Resuming at step ' + str(loop.step) + ' of' if loop.step else 'Training for'} {loop.last_step} steps: "
@@ -132,10 +139,9 @@ def _train(config: Config, folder: Path, record: dict[str, Any], saved: dict[str
             runs.write_json(folder / runs.RUN, record | {"started": True, "precision": precision} | learned)
             (folder / runs.RESULT).unlink(missing_ok=True)
             summaries.note("run", f"{about}\n\n{json.dumps(config, indent=2, ensure_ascii=False)}")
-            summaries.settings(
-                record["labels"] | {"seed": config["seed"], "precision": precision, "demo_data": module.path is None},
-                "/".join(folder.parts[-3:]),
-            )
+            if module.path is None:
+                summaries.note("demo_data", DEMO_NOTICE)
+            runs.show_settings(folder, "running")
         carry_on = f"datamods train {console.override('resume', folder)}"
         try:
             loop.run()
@@ -156,8 +162,17 @@ def _train(config: Config, folder: Path, record: dict[str, Any], saved: dict[str
         return result
 
 
-def run(config: Config, folder: Path, labels: dict[str, Any]) -> dict[str, Any]:
-    """Trains in `folder`, carrying on if it holds a run, and returns the result. `labels` name it in HParams."""
+def _relabelled(old: dict[str, Any], new: dict[str, Any], config: Config) -> dict[str, Any]:
+    """Returns a resumed run's labels, with what has been set since. Its saved config does not name its groups."""
+    now = dict(flatten(config))
+    return {key: now.get(key, value) for key, value in (old | {k: v for k, v in new.items() if v is not None}).items()}
+
+
+def run(config: Config, folder: Path, labels: dict[str, Any], board: str = runs.BOARD) -> dict[str, Any]:
+    """Trains in `folder`, carrying on if it holds a run, and returns the result.
+
+    `labels` are its settings in HParams, and `board` names the folder of its events unless it has one.
+    """
     chief = worker_place(config["strategy"]["kind"])[1]
     if not isinstance(config["seed"], int) or not 0 <= config["seed"] < 2**32:
         raise ConfigError(f"seed={config['seed']} should be a whole number from 0.")
@@ -171,16 +186,24 @@ def run(config: Config, folder: Path, labels: dict[str, Any]) -> dict[str, Any]:
         known = runs.read_run(folder) if (chief or config["resume"]) and (folder / runs.RUN).exists() else None
         saved = known if known and known["started"] else None
         files = resuming.check_settings(folder, saved, config) if saved else resuming.named_files(config)
-        labels = known["labels"] if known and (saved or config["resume"]) else labels
-        record = {"config": config | {"resume": None}, "labels": labels, "files": files}
+        if known and (saved or config["resume"]):
+            labels, board = _relabelled(known["labels"], labels, config), known.get("board", runs.BOARD)
+        record = {"config": config | {"resume": None}, "labels": labels, "board": board, "files": files}
         if chief:
             for place in (folder, folder / "checkpoints"):
                 sweep_partial(place)
             if not saved:  # So that a run that is stopped while its cache fills can be resumed.
                 runs.write_json(folder / runs.RUN, record | {"started": False})
-        result = _train(config | {"resume": None}, folder, record, saved)
+        try:
+            result = _train(config | {"resume": None}, folder, record, saved)
+        except BaseException as error:
+            if chief and (folder / board).exists() and not (folder / runs.RESULT).exists():
+                with contextlib.suppress(OSError):  # A full disk must not hide its own message.
+                    runs.show_settings(folder, "failed" if isinstance(error, Exception) else "stopped")
+            raise
         if chief:
             runs.write_json(folder / runs.RESULT, result)
+            runs.show_settings(folder, "done")
     return result
 
 
@@ -198,7 +221,7 @@ def main() -> None:
     console.start_logging()
     allow_local_imports()
     with console.reported():
-        run(job["config"], Path(job["folder"]), job["labels"])
+        run(job["config"], Path(job["folder"]), job["labels"], job["board"])
 
 
 if __name__ == "__main__":

@@ -24,5 +24,5 @@ def run(flags: argparse.Namespace) -> None:
     with atomic_write(file) as partial:
         partial.write_bytes(pictures.encode(picture))
     with contextlib.closing(Summaries(folder / "tensorboard", module.path is None)) as summaries:
-        summaries.pictures("preview", [picture], 0)
+        summaries.pictures("preview", [picture], 0, "Training examples as stored, and under several draws of the ops.")
     log.info("Wrote %s\nTo see it in TensorBoard:\n  %s", file, console.tensorboard_command(folder))

@@ -12,8 +12,10 @@ from datamods.commands.overrides import flatten, is_path
 from datamods.errors import ConfigError, TrainingError
 from datamods.formats.files import absolute, atomic_write
 from datamods.formats.text import read_json
+from datamods.training import hparams
 
 FORMAT = 2
+BOARD = "tensorboard"  # The folder of a run's events. A sweep's jobs name theirs by what differs.
 RUN, RESULT, SWEEP, EXAMPLES = "run.json", "result.json", "sweep.json", "examples.npz"
 
 # Settings that do not change what the weights become. Paths may change too, as the files' content is compared.
@@ -35,11 +37,25 @@ def read_record(path: Path) -> dict[str, Any]:
 
 def read_run(folder: str | Path) -> dict[str, Any]:
     path = Path(absolute(folder), RUN)
+    if not path.is_file() and path.with_name(SWEEP).exists():
+        raise ConfigError(f"{path.parent} is a sweep. Give one of its jobs, such as {path.with_name('0')}.")
     if not path.is_file():
         raise ConfigError(f"{path.parent} is not a run folder: it has no {RUN}. Give the folder that a run printed.")
     record = read_record(path)
     record = format_1.migrated(record) if record["format"] == 1 else record
     return record | {"xla_pixels": record["config"]["trainer"].pop(format_1.AUGMENT_ON, None) is not None}
+
+
+def shown_settings(record: dict[str, Any]) -> dict[str, Any]:
+    """Returns the settings of a run's or a job's record that HParams lists."""
+    config = record["config"]
+    usual = {"seed": config["seed"], "precision": record.get("precision", config["precision"])}
+    return record["labels"] | usual | {"demo_data": config["data"].get("path") is None}
+
+
+def show_settings(folder: Path, status: str) -> None:
+    record = read_run(folder)
+    hparams.write_row(folder / record.get("board", BOARD), shown_settings(record), status)
 
 
 def has_started(folder: Path) -> bool:

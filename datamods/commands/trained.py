@@ -1,6 +1,7 @@
 """A finished run, opened without its data."""
 
 import functools
+import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -28,9 +29,13 @@ from datamods.tasks import Spec
 from datamods.training.checkpoints import Checkpoints
 from datamods.training.devices import policy
 
+log = logging.getLogger(__name__)
+
 Which = Literal["last", "best"] | None
 
-_OF_TRAINING = re.compile(r"seed|resume|optimizer|schedule|trainer|data\.(seed|augment|extra|(val_|test_)?(low_)?path)")
+_OF_TRAINING = re.compile(
+    r"seed|resume|optimizer|schedule|trainer|data\.(seed|classes|augment|extra|(val_|test_)?(low_)?path)"
+)
 _KEEPS_SPEC = re.compile(r"(?!data\.).*|data\.(skip_bad|batch_size|cache\..*|tile_.*|.*_(path|dir)|path|columns.*)")
 
 
@@ -42,6 +47,8 @@ def restore(folder: Path, which: Which, model: keras.Model) -> dict[str, Any]:
         raise ConfigError(f"checkpoint={name} should be last or best.")
     if not (state := Checkpoints(folder).restore(name == "best", model=model.variables)):
         raise TrainingError(f"{folder} has no {name} checkpoint yet. Let the run go on.")
+    if not result.exists():
+        log.warning("%s has not finished, so these are its weights at step %d.", folder, state["step"])
     return state
 
 
@@ -113,6 +120,7 @@ class Run:
             return self._module.data.local(os.fspath(one)) if isinstance(one, str | os.PathLike) else one
 
         inputs = [inputs] if isinstance(inputs, str | os.PathLike | Image.Image) else inputs
+        inputs = np.asarray(inputs) if hasattr(inputs, "__array__") else inputs
         arrays = isinstance(inputs, np.ndarray) and inputs.dtype.kind not in "OU"
         module = self.on(Inputs(inputs if arrays else list(map(local, inputs)), local(boxes)))
         if module.skip_bad and len(module.split(INPUTS)):

@@ -86,11 +86,16 @@ def _upright(image: ImageFile.ImageFile) -> Image.Image:
         image.load()
         if image.format == "PPM" and image.mode == "I":  # Pillow widens PNM's 16 bits, whose range is not in doubt.
             return image.convert("I;16")
-        if (turn := _TURNS.get(orientation(image))) is None:
-            return image
-        upright = image.transpose(turn)
-        upright.info.pop("exif", None)
-        return upright
+        return as_shown(image)
+
+
+def as_shown(image: Image.Image) -> Image.Image:
+    """Applies the EXIF orientation that an image still has, as a viewer does."""
+    if (turn := _TURNS.get(orientation(image))) is None:
+        return image
+    upright = image.transpose(turn)
+    upright.info.pop("exif", None)
+    return upright
 
 
 def stored_size(path: str) -> tuple[int, int]:

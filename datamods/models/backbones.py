@@ -51,7 +51,11 @@ def pretrained(preset: str, pictures: Any, spec: Spec, key: str = "model.backbon
     if isinstance(backbone.input, dict):
         backbone = keras.Model(backbone.inputs[0], backbone.output, name="backbone")
     if not converter and not spec.standardised:
-        raise ConfigError(f"{key}={preset} does not say how its pictures are normalised. Set data.mean and data.std.")
+        fix = "Set data.mean and data.std to its own, with data.value_range=[0,1] where that is not the default."
+        raise ConfigError(
+            f"{key}={preset} does not say how its pictures are normalised. "
+            + (fix if key == "model.backbone" else "Choose a preset that does, such as one of timm's.")
+        )
     black, white = (np.broadcast_to(bound, 3)[:: -1 if spec.bgr else 1] for bound in spec.input_bounds)
     pictures = pictures[..., ::-1] if spec.bgr else pictures
     if converter:

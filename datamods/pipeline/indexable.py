@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from datamods.errors import ConfigError, DataError, located
-from datamods.formats.images import decode_image, pixels_of
+from datamods.formats.images import as_shown, decode_image, pixels_of
 from datamods.pipeline.hashes import UNKNOWN, hash_of
 from datamods.pipeline.labels import read_labels
 from datamods.pipeline.listing.table import Labels, Listing
@@ -106,13 +106,13 @@ def _own(value: Any) -> Any:
 def as_picture(name: str, value: Any, rank: int = 3, keep_grey: bool = False) -> np.ndarray:
     """Returns uint8 [H, W, 3] of a Pillow image, an encoded one or an array; with `rank` 4, of frames."""
     if isinstance(value, Image.Image | bytes) and rank == 3:
-        return pixels_of(value, keep_grey) if isinstance(value, Image.Image) else decode_image(value)
+        return pixels_of(as_shown(value), keep_grey) if isinstance(value, Image.Image) else decode_image(value)
     array = np.asarray(value)
     array = array[..., None] if array.ndim == rank - 1 and (rank == 3 or array.shape[-1] != 3) else array
     if array.dtype != np.uint8 or array.ndim != rank or array.shape[-1] not in (1, 3) or not array.size:
         raise DataError(
             f"'{name}' should be uint8 from 0 to 255, shaped [{'T, ' * (rank - 3)}H, W, 3 or 1], and is {array.dtype} "
-            f"{array.shape}. Convert it: other types do not say which value is white."
+            f"{array.shape}. Convert it{': other types do not say which value is white' * (array.dtype != np.uint8)}."
         )
     return array if keep_grey or array.shape[-1] == 3 else array.repeat(3, axis=-1)
 

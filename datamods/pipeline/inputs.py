@@ -55,7 +55,7 @@ class InputSource(Source):
 
     def __init__(self, inputs: Inputs, example: Callable[[Any], Example], ragged: Collection[str] = ()) -> None:
         self.items, self.example, self.ragged, complaints = list[Any](), example, frozenset(ragged), list[DataError]()
-        for one in [inputs.given] if getattr(inputs.given, "ndim", 0) == self.rank else inputs.given:
+        for one in [inputs.given] if getattr(inputs.given, "ndim", np.inf) <= self.rank else inputs.given:
             scan = Scan(one, self.wanted) if isinstance(one, str) else None
             if not (found := self.find(scan) if scan else [one]) and scan and not inputs.path:
                 raise scan.refusal()

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from datamods import pictures
+from datamods.cards import captioned, trimmed
 
 if TYPE_CHECKING:
     from datamods.pipeline.module import DataModule
@@ -18,10 +19,13 @@ def preview(module: "DataModule", examples: int, draws: int) -> np.ndarray:
     for column in range(1 + (draws if module.ops() else 0)):
         batch = module.sample(positions, augmented=column > 0, redraw=max(column - 1, 0))
         rows = [{name: value[row] for name, value in batch.items()} for row in positions]
-        columns.append([pictures.captioned(module.draw(row), module.caption(row)) for row in rows])
-    heads = [pictures.text(f"draw {column}" if column else "as stored") for column in range(len(columns))]
-    sheet = pictures.sheet([heads, *zip(*columns)], gap=8) if len(columns) > 1 else pictures.grid(columns[0])
-    return pictures.captioned(sheet, "DEMO DATA") if module.path is None else sheet
+        key = (f"draw {column}" if column else "as stored") if module.ops() else ""
+        columns.append(
+            [trimmed(captioned({key: module.draw(row)}, module.caption(row), module.path is None)) for row in rows]
+        )
+    if len(columns) == 1 or module.episodic:
+        return pictures.grid([card for column in columns for card in column])
+    return pictures.sheet(list(zip(*columns)), gap=24)
 
 
 def as_image(picture: np.ndarray) -> Image.Image:

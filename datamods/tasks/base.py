@@ -33,7 +33,7 @@ class Spec:
     output_range: tuple[float, float] = (0.0, 1.0)
     input_bounds: tuple[Any, Any] | None = None  # Black and white in each channel, if they are the same at every pixel.
     bgr: bool = False
-    standardised: bool = False  # Whether the user has given the pictures a `data.std`.
+    standardised: bool = False  # Whether pictures in 0 to 1 have been given a `data.std`.
 
     @classmethod
     def of(cls, module: DataModule, input_shape: Shape, output_shape: Shape, **more: Any) -> Self:
@@ -41,7 +41,8 @@ class Spec:
         canvas, (black, white) = module.canvas(training=False), module.input_bounds
         if (field := canvas.fields.get(canvas.input)) and field.kind == "image":
             bounds = (black.tolist(), white.tolist()) if black.ndim < 2 else None
-            more |= {"input_bounds": bounds, "bgr": field.bgr, "standardised": field.std is not None}
+            standardised = field.std is not None and tuple(field.value_range) == (0, 1)
+            more |= {"input_bounds": bounds, "bgr": field.bgr, "standardised": standardised}
         return cls(input_shape, output_shape, input_range=module.input_range, **more)
 
     def to_json(self) -> dict[str, Any]:
@@ -143,6 +144,10 @@ class Task(ABC):
     @abstractmethod
     def draw(self, example: Batch, output: Any) -> np.ndarray:
         """Shows one NumPy example with the network's output for it."""
+
+    def shown(self, batch: Batch) -> Batch:
+        """Returns the part of one validation example, as a batch, that is to be drawn."""
+        return batch
 
     def figures(self, split: str, rows: Rows) -> dict[str, np.ndarray]:
         """Returns pictures of a whole evaluation."""

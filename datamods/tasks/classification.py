@@ -14,9 +14,8 @@ from datamods.modules.few_shot.episodic import Episodic
 from datamods.pipeline.feed import Batch
 from datamods.pipeline.module import DataModule
 from datamods.tasks.base import Rows, Spec, Task
+from datamods.tasks.confusion import confusion_figures
 from datamods.tasks.embedding import project
-
-_CLASSES_SHOWN = 101
 
 
 def ranks(scores: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
@@ -30,19 +29,6 @@ def checked_smoothing(share: float) -> float:
     if not isinstance(share, int | float) or not 0 <= share < 1:
         raise ConfigError(f"model.task.label_smoothing={share} should be from 0 to under 1, such as 0.1.")
     return share
-
-
-def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> np.ndarray:
-    """Draws a row for each true class, shaded by where its examples went."""
-    count = min(len(names), _CLASSES_SHOWN)
-    table, shown = np.zeros((count, count)), (truth < count) & (predicted < count)
-    np.add.at(table, (truth[shown], predicted[shown]), 1)
-    shares = table / np.bincount(truth, minlength=count)[:count, None].clip(1)
-    cell = max(18, 240 // count)
-    grid = pictures.to_pixels(0.96 - shares[..., None] * [0.9, 0.7, 0.35], (0, 1)).repeat(cell, 0).repeat(cell, 1)
-    labels = [[pictures.text(name, 130)] for name in names[:count]]
-    down, across = (pictures.sheet(order, gap=cell - 18) for order in (labels, labels[::-1]))
-    return pictures.sheet([[down, grid], [pictures.text("true / predicted", 130), np.rot90(across, -1)]])
 
 
 class Classification(Task):
@@ -65,11 +51,13 @@ class Classification(Task):
         shape = getattr(self.module, "input_shape", None) or tuple(inputs.shape[1:])  # Its views may differ in size.
         return Spec.of(self.module, shape, (self.module.num_classes,))
 
+    def targets(self, batch: Batch) -> tf.Tensor:
+        """Returns [B, classes]: each example's weights, after any mixing and smoothing."""
+        labels, classes, share = batch["label"], self.module.num_classes, self.label_smoothing
+        return (labels if labels.dtype.is_floating else tf.one_hot(labels, classes)) * (1 - share) + share / classes
+
     def loss(self, batch: Batch, outputs: tf.Tensor) -> tf.Tensor:
-        labels = batch["label"]
-        weights = labels if labels.dtype.is_floating else tf.one_hot(labels, outputs.shape[-1])
-        share = self.label_smoothing
-        return tf.nn.softmax_cross_entropy_with_logits(weights * (1 - share) + share / outputs.shape[-1], outputs)
+        return tf.nn.softmax_cross_entropy_with_logits(self.targets(batch), outputs)
 
     def score(self, batch: Batch, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
         rows = {
@@ -90,10 +78,15 @@ class Classification(Task):
         return super().summarise(split, scores)
 
     def draw(self, example: Batch, output: np.ndarray) -> np.ndarray:
-        return pictures.captioned(self.module.draw(example), f"model: {self.module.class_names[output.argmax()]}")
+        chance = 1 / np.exp(output - output.max()).sum()
+        notes = [
+            f"truth: {self.module.caption(example)}",
+            f"prediction: {self.module.class_names[output.argmax()]}, {chance:.0%}",
+        ]
+        return pictures.named(pictures.Panels.of(self.module.draw(example)).parts, notes)
 
     def figures(self, split: str, rows: Rows) -> dict[str, np.ndarray]:
-        return {"confusion": confusion_matrix(rows["label"], rows["predicted"], self.module.class_names)}
+        return confusion_figures(rows["label"], rows["predicted"], self.module.class_names)
 
     def projection(self, model: keras.Model, split: str) -> tuple[np.ndarray, Sequence[str]] | None:
         return project(self, model, split) if isinstance(self.module, Episodic) else None

@@ -7,7 +7,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from datamods import pictures
 from datamods.errors import ConfigError
 from datamods.modules.few_shot.episodic import Episodic
 from datamods.pipeline.feed import Batch
@@ -96,8 +95,7 @@ class Prototypes(Task):
         return metrics
 
     def draw(self, example: Batch, output: np.ndarray) -> np.ndarray:
-        right = (output.argmax(axis=-1) == example["query_label"])[example["query_valid"]]
-        return pictures.captioned(self.module.draw(example), f"model: {right.sum()} of {len(right)} queries right")
+        return self.module.draw(example | {"right": output.argmax(axis=-1) == example["query_label"]})
 
     def projection(self, model: keras.Model, split: str) -> tuple[np.ndarray, Sequence[str]] | None:
         return project(self, model, split)

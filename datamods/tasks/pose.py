@@ -186,7 +186,10 @@ class PoseEstimation(Task):
     def draw(self, example: Batch, output: Any) -> np.ndarray:
         heatmaps = _stages(output)[-1]
         predicted = {"keypoints": self._points(heatmaps[None])[0].numpy()[0], "heatmaps": heatmaps}
-        return pictures.sheet([[self.module.draw(example)], [self.module.draw(example | predicted)]], gap=2)
+        truth, ours = (
+            list(pictures.Panels.of(self.module.draw(one)).parts.values()) for one in (example, example | predicted)
+        )
+        return pictures.named({"truth": truth[0]} | dict(zip(["prediction", "its heatmaps"], ours)))
 
 
 class _OnDetections(PoseEstimation):

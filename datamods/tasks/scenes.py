@@ -86,7 +86,7 @@ class Segmentation(Task):
 
     def draw(self, example: Batch, output: Any) -> np.ndarray:
         slots = pictures.enlarged(pictures.coloured(self.logits(output).argmax(axis=-1)))
-        return pictures.beside(self.module.draw(example), slots)
+        return pictures.named(pictures.Panels.of(self.module.draw(example)).parts | {"prediction": slots})
 
 
 class Decomposition(Segmentation):
@@ -105,4 +105,6 @@ class Decomposition(Segmentation):
 
     def draw(self, example: Batch, output: Any) -> np.ndarray:
         reconstruction = pictures.enlarged(pictures.to_pixels(output[0], self.module.input_bounds))
-        return pictures.beside(super().draw(example, output), reconstruction)
+        return pictures.named(
+            pictures.Panels.of(super().draw(example, output)).parts | {"reconstruction": reconstruction}
+        )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from datamods import pictures
 from datamods.augment.colour import LUMA
 from datamods.augment.kernels.bicubic import cubic
 from datamods.modules.sr.module import SuperResolution
@@ -141,4 +142,13 @@ class Upscaling(Task):
         return joined
 
     def draw(self, example: Batch, output: np.ndarray) -> np.ndarray:
-        return self.module.draw(example, between=output)
+        made = pictures.enlarged(pictures.to_pixels(output, self.module.high_range), 192)
+        return pictures.named(pictures.Panels.of(self.module.draw(example)).parts | {"prediction": made})
+
+    def shown(self, batch: Batch) -> Batch:
+        """The centre, since a whole photo on a card would show no difference."""
+        scale, sides = self.module.scale, np.array(batch["low"].shape[1:3])
+        size = np.minimum(sides, self.module.crop // scale)
+        (top, left), (bottom, right) = (sides - size) // 2, (sides - size) // 2 + size
+        high = batch["high"][:, top * scale : bottom * scale, left * scale : right * scale]
+        return batch | {"low": batch["low"][:, top:bottom, left:right].copy(), "high": high.copy()}

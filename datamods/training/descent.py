@@ -57,9 +57,14 @@ class Descent:
     def _of(self, network: str) -> list[Group]:
         return [group for group in self.groups if group.network == network]
 
+    def _share(self, name: str, values: tf.Tensor) -> tf.Tensor:
+        if values.shape.rank == 0:
+            raise ConfigError(f"The task's loss '{name}' is one number. Give one value for each example.")
+        return tf.reduce_sum(values) / self.examples
+
     def _backward(self, losses_of: Losses, batch: Batch) -> tuple[dict[str, tf.Tensor], dict[str, list[tf.Tensor]]]:
         with tf.GradientTape(persistent=len(self.networks) > 1) as tape:
-            losses = {name: tf.reduce_sum(values) / self.examples for name, values in losses_of(batch).items()}
+            losses = {name: self._share(name, values) for name, values in losses_of(batch).items()}
             scaled = {}
             for name in (name for name in self.networks if name in losses):
                 penalty = sum(tf.cast(loss, tf.float32) for loss in self.networks[name].losses)

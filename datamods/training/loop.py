@@ -7,7 +7,7 @@ import logging
 import math
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,11 @@ import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
-from datamods import pictures
 from datamods.errors import ConfigError, DataError, TrainingError, data_error_in, suggest
 from datamods.formats.files import atomic_write
+from datamods.pipeline.feed import Batch
 from datamods.training.checkpoints import BEST, Arrays, Checkpoints, snapshot
+from datamods.training.showing import Gallery
 from datamods.training.signals import on_stop
 from datamods.training.steps import Shares, Stepper
 from datamods.training.summaries import Summaries
@@ -63,13 +64,21 @@ class Loop:
                 self.state["best"] = (self.checkpoints.restore(best=True) or restored)["best"]
         self.before_saving: Callable[[], None] = lambda: None
         self.weights = "last"  # Which checkpoint the final model is.
-        self.seconds = {"training": 0.0, "waiting": 0.0}
+        self.seconds = {"training": 0.0, "waiting": 0.0, "drawing": 0.0}
+        self.gallery = Gallery(self.task, stepper.model, summaries, self.options.pictures * chief)
+        self._fed: Batch | None = None  # By the last step, until it is drawn.
+        self._begun, self._timed = 0.0, np.zeros(3)  # Since the last point: steps, their seconds, and those of waiting.
         self._signal, self._non_finite, self._measures = 0, 0, list[Shares]()
         self._latest: tuple[int, Any] | None = None  # The last validation: its step and its rows.
+        self.latest_scores: dict[str, float] = {}
         if self.step > self.last_step:
             raise ConfigError(
                 f"The run is at step {self.step}, past the {self.last_step} asked for. Raise trainer.steps."
             )
+        if (written := self.state.pop("events", None)) is not None and self.step < self.last_step:
+            summaries.rewind(written)
+        elif not restored:
+            summaries.rewind({})
         if self.options.patience and "val" not in self.module.splits:
             raise ConfigError("trainer.patience needs validation data. Set data.val_path or data.val_fraction.")
         if self.options.monitor and not restored and "val" in self.module.splits:
@@ -89,6 +98,12 @@ class Loop:
     def out_of_patience(self) -> bool:
         scores = self.state["scores"]
         return bool(self.options.patience and scores and len(scores) - 1 - np.argmax(scores) >= self.options.patience)
+
+    @property
+    def last_score(self) -> float | None:
+        """The monitored metric at the last validation that was made in its turn."""
+        score = self.state["scores"][-1] * (-1 if self.monitor == "loss" else 1)
+        return float(score) if math.isfinite(score) else None
 
     def _note(self, number: int) -> None:
         self._signal = number
@@ -112,6 +127,10 @@ class Loop:
                 self._save()
                 raise BadExample(bad, self.step) from None
             self._save()
+            if not stopped:  # These come after the save, so that a run which is extended takes them back.
+                if self.state.get("window"):
+                    self._log()
+                self._draw()
             if self.step < self.last_step and not stopped and self.state["best"]:  # Its patience has run out.
                 self.checkpoints.restore(best=True, model=self.stepper.model.variables)
                 self.weights = "best"
@@ -124,35 +143,37 @@ class Loop:
             raise Interrupted(self._signal or signal.SIGTERM, self.step)
 
     def _train(self, bar: Any) -> bool:
-        """Returns whether a signal ended it."""
+        """Returns whether a signal ended it. What it logs depends on the step alone, and not on where a run began."""
         if self.state.get("validation_due"):
             self._validate_in_turn()
         if self.step == self.last_step:
             return False
-        options, first, begun = self.options, self.step, time.perf_counter()
+        options, first, self._begun = self.options, self.step, time.perf_counter()
         with contextlib.closing(self.stepper.updates(self.step)) as updates, contextlib.ExitStack() as profiler:
             while self.step < self.last_step and not self.out_of_patience:
                 if self._told_to_stop():
                     return True
                 self._profile(profiler)
-                measures, fed = next(updates)
+                measures, self._fed = next(updates)
                 self._measures.append(measures)
                 step = self.state["step"] = self.step + 1
                 bar.update()
                 validate, save = step % options.eval_every == 0, step % options.checkpoint_every == 0
-                draw = validate or step in (1, self.last_step)
-                if not (draw or save or step % options.log_every == 0 or step == first + 1):
+                logs = step == 1 or step % options.log_every == 0
+                if not (validate or save or logs or step in (first + 1, self.last_step)):
                     continue
-                loss = self._log(begun, warm=step > first + 1)
-                bar.set_postfix_str(f"loss {loss:.4g}", refresh=False)
+                self._collect(warm=step > first + 1)
+                if logs:
+                    bar.set_postfix_str(f"loss {self._log():.4g}", refresh=False)
+                    self.state["window"] = None
+                if validate or step == 1:
+                    self._draw()
                 self.state["validation_due"] = validate and "val" in self.module.splits
                 if save or self.state["validation_due"]:  # Saved first, since validating is long and can fail.
                     self._save()
-                if draw and self.chief and options.pictures:
-                    self._draw(fed)
                 if self.state["validation_due"]:
                     self._validate_in_turn()
-                begun = time.perf_counter()
+                self._begun = time.perf_counter()
         return False
 
     def _validate_in_turn(self) -> None:
@@ -169,26 +190,35 @@ class Loop:
             if self.step == self.options.profile[1]:
                 profiler.close()
 
-    def _log(self, begun: float, warm: bool) -> float:
+    def _collect(self, warm: bool = True) -> None:
         """Fetches the losses since the last call, which is the only time that the loop waits for the device."""
-        named = self.stepper.losses(self._measures)
-        seconds, waited, losses = time.perf_counter() - begun, self.stepper.waited, sum(named.values(), np.zeros(1))
-        self._measures, self.stepper.waited = [], 0.0
-        for step, loss in enumerate(losses, self.step - len(losses) + 1):
+        if not self._measures:
+            return
+        named, count = self.stepper.losses(self._measures), len(self._measures)
+        if warm:  # The first step is mostly compilation.
+            self._timed += [count, time.perf_counter() - self._begun, self.stepper.waited]
+            self.seconds["training"] += time.perf_counter() - self._begun
+            self.seconds["waiting"] += self.stepper.waited
+        self._measures, self.stepper.waited, rate = [], 0.0, named.pop("learning_rate")[-1]
+        window = self.state.get("window") or {"steps": 0, "sums": {}}  # Since the last point; checkpoints keep it.
+        sums = {name: sum(own.tolist(), window["sums"].get(name, 0.0)) for name, own in named.items()}
+        self.state["window"] = {"steps": window["steps"] + count, "sums": sums, "learning_rate": float(rate)}
+        for step, loss in enumerate(np.sum(list(named.values()), axis=0), self.step - count + 1):
             self._non_finite = 0 if math.isfinite(loss) else self._non_finite + 1
             if self._non_finite >= self.options.nan_patience:
                 if self.chief:  # The weights that gave the first such loss are ruined, even if finite.
                     self.checkpoints.discard(step - self._non_finite)
                 raise self._diverged(f"The loss was not finite for {self._non_finite} steps in a row")
-        values = {name: float(own.mean()) for name, own in named.items()} | {
-            "learning_rate": self.stepper.learning_rate
-        }
-        if warm:  # The first step is mostly compilation.
-            self.seconds["training"] += seconds
-            self.seconds["waiting"] += waited
-            examples = len(losses) * self.options.accumulate * self.module.global_batch
+
+    def _log(self) -> float:
+        window, (steps, seconds, waited), self._timed = self.state["window"], self._timed, np.zeros(3)
+        values = {name: total / window["steps"] for name, total in window["sums"].items()}
+        values["learning_rate"] = window["learning_rate"]
+        if steps:
+            examples = steps * self.options.accumulate * self.module.global_batch
             values |= {"examples_per_second": examples / seconds, "data_wait_share": waited / seconds}
         self.summaries.scalars("train", values, self.step)
+        self.summaries.overview({"loss": values["loss"]}, self.step, validation=False)
         log.debug("step %d  %s", self.step, describe(values))
         return values["loss"]
 
@@ -207,6 +237,7 @@ class Loop:
         return arrays
 
     def _save(self) -> None:
+        self._collect()
         if self._non_finite:  # The weights that gave such a loss must not displace good ones.
             if self.step >= self.last_step:
                 raise self._diverged("The loss is not finite")
@@ -216,8 +247,9 @@ class Loop:
             arrays |= self._snapshot()
         if self.chief:
             self.before_saving()
-            self.checkpoints.save(arrays, self.state, self.options.keep_checkpoints)
-            self.summaries.flush()
+            self.checkpoints.save(
+                arrays, self.state | {"events": self.summaries.sizes()}, self.options.keep_checkpoints
+            )
 
     def rows(self, split: str) -> Any:
         if split != "val" or self.weights == "best":
@@ -238,11 +270,14 @@ class Loop:
     def validate(self) -> float:
         """Scores the validation split, keeps the checkpoint if it is the best, and returns a score to maximise."""
         rows, metrics = self._scored()
-        self._latest = self.step, rows
+        self._latest, self.latest_scores = (self.step, rows), metrics
         log.info("Step %d on val: %s", self.step, describe(metrics))
         self.summaries.scalars("val", metrics, self.step)
-        for name, figure in self.task.figures("val", rows).items():
-            self.summaries.pictures(f"val/{name}", [figure], self.step)
+        self.summaries.overview(
+            {name: metrics[name] for name in ("loss", self.monitor) if name in metrics}, self.step, True
+        )
+        with self._drawing():
+            self.gallery.validation(rows, self.step)
         sign, best = -1 if self.monitor == "loss" else 1, self.state["best"]
         score = sign * metrics[self.monitor] if math.isfinite(metrics[self.monitor]) else -math.inf
         if score > (sign * best["value"] if best else -math.inf):
@@ -252,26 +287,16 @@ class Loop:
                 self.checkpoints.write(BEST, arrays, self.state)
         return score
 
-    @functools.cached_property
-    def _predict(self) -> Any:
-        return tf.function(lambda batch: self.task.predict(self.stepper.model, batch, False), autograph=False)
+    def _draw(self) -> None:
+        if self._fed:
+            with self._drawing():
+                self.gallery.training(
+                    self._fed, (self.step - 1) * self.options.accumulate * self.module.global_batch, self.step
+                )
+        self._fed = None
 
-    def _draw(self, batch: Any) -> None:
-        """Draws the first examples of the very batch that the last update took, beside the same ones unaugmented."""
-        strategy, module = self.stepper.strategy, self.module
-        size = module.global_batch // strategy.num_replicas_in_sync
-        count = 1 if module.episodic else min(self.options.pictures, size)
-        examples, outputs = _rows(batch, count), _rows(self._predict(batch), count)
-        cells = [[pictures.captioned(module.draw(example), module.caption(example))] for example in examples]
-        if module.ops():
-            start = (self.step - 1) * self.options.accumulate * module.global_batch
-            for cell, plain in zip(cells, _rows(module.sample(start + np.arange(count), augmented=False), count)):
-                cell.insert(0, pictures.captioned(module.draw(plain), "not augmented"))
-        self.summaries.examples("train/inputs", cells, self.step)
-        drawn = [pictures.captioned(self.task.draw(*pair), module.caption(pair[0])) for pair in zip(examples, outputs)]
-        self.summaries.pictures("train/predictions", drawn, self.step)
-
-
-def _rows(batch: Any, count: int) -> list[Any]:
-    arrays = tf.nest.map_structure(np.asarray, batch)
-    return [tf.nest.map_structure(lambda array, row=row: array[row], arrays) for row in range(count)]
+    @contextlib.contextmanager
+    def _drawing(self) -> Iterator[None]:
+        begun = time.perf_counter()
+        yield
+        self.seconds["drawing"] += time.perf_counter() - begun

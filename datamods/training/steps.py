@@ -112,11 +112,6 @@ class Stepper(Scorer):
         return {"model": self.model.variables, "optimizer": optimizers} | others
 
     @property
-    def learning_rate(self) -> float:
-        """The run's own, before `trainer.rate_scales`."""
-        return float(self._own[0].optimizer.learning_rate) / self._own[0].scale
-
-    @property
     def averages(self) -> bool:
         """Whether the optimizers hold a moving average of the weights, which they do from the first update on."""
         optimizer = self._own[0].inner
@@ -140,11 +135,14 @@ class Stepper(Scorer):
 
     def _update(self, batches: list[Batch]) -> tf.Tensor:
         descent = Descent(self.networks, self.groups, self.options, batches, self.module.global_batch * len(batches))
+        rate = tf.cast(self._own[0].optimizer.learning_rate, tf.float32) / self._own[0].scale  # The run's own.
+        rate *= tf.cast(tf.equal(descent.replica.replica_id_in_sync_group, 0), tf.float32)
         descent.step(self.task.update)
         if "model" not in descent.losses:
             raise ConfigError(f"The task's update has the losses {list(descent.losses)}. Name the main one 'model'.")
         self._loss_names = ["loss" if name == "model" else f"{name}_loss" for name in descent.losses]
-        return tf.stack([tf.cast(loss, tf.float32) for loss in descent.losses.values()])
+        self._loss_names.append("learning_rate")
+        return tf.stack([tf.cast(loss, tf.float32) for loss in [*descent.losses.values(), rate]])
 
     def _step(self, fed: list[list[Batch]]) -> tuple[tf.Tensor, ...]:
         return self.strategy.experimental_local_results(
@@ -187,6 +185,6 @@ class Stepper(Scorer):
         return self.strategy.reduce("SUM", spread, axis=None).numpy()
 
     def losses(self, steps: Sequence[Shares]) -> dict[str, np.ndarray]:
-        """Waits for the devices, and returns each loss at each of these steps."""
+        """Waits for the devices, and returns each loss, and the `learning_rate`, at each of these steps."""
         own = np.array([[replica.numpy() for replica in step] for step in steps], float).sum(axis=1)
         return dict(zip(self._loss_names, self.over_workers(own).T))

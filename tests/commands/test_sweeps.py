@@ -6,11 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from tensorboard.plugins.hparams import metadata
 
 from datamods.formats.text import inert
-from tests.support import PROBE, TRAIN, result, train, vectors, wait_for, weights
+from tests.support import PROBE, TRAIN, result, settings_shown, train, vectors, wait_for, weights
 
 QUICK = [*PROBE, "trainer.steps=5", "trainer.pictures=0"]
 
@@ -36,12 +34,13 @@ def test_jobs_are_isolated_and_a_failure_stops_no_other(cli):
     assert outcome.err.count("does not divide") == 2 and "does not divide" in Path("sweep/3/train.log").read_text()
     assert [result(f"sweep/{job}")["precision"] for job in (0, 2)] == ["mixed_float16", "float32"]
     assert float(table("sweep")[2]["accuracy"]) == result("sweep/2")["metrics"]["accuracy"]
+    assert [settings_shown(next(Path(f"sweep/{job}").glob("precision=*")))["status"] for job in (0, 1)] == [
+        "done",
+        "failed",
+    ]
     cli("train", *QUICK, "hydra.run.dir=alone")
     np.testing.assert_allclose(weights("sweep/2")[0], weights("alone")[0], atol=1e-6)
-    content = (
-        EventAccumulator("sweep/2/tensorboard").Reload().PluginTagToContent("hparams")[metadata.SESSION_START_INFO_TAG]
-    )
-    assert metadata.parse_session_start_info_plugin_data(content).hparams["strategy.cpu_devices"].number_value == 2
+    assert settings_shown("sweep/2/precision=float32,cpu_devices=2")["strategy.cpu_devices"] == 2
 
 
 def test_an_interrupted_sweep_goes_on_without_redoing_finished_jobs():

@@ -8,6 +8,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from PIL import Image
 
 import datamods
@@ -75,6 +76,15 @@ def test_python_takes_paths_arrays_and_images_and_leaves_keras_as_it_was(cli):
     assert run.names("new") == list(map(str, files)) and expected.shape == (2, 2) and len(run.predict([])) == 0
     for given in (files, "new/*.png", [Image.open(files[0]), np.asarray(Image.open(files[1]))]):
         np.testing.assert_array_equal(run.predict(given), expected)
+    picture, turned = pixels(0, 20, 30), Image.Exif()
+    turned[274] = 6
+    save("turned.png", picture, exif=turned)
+    for given, same in [
+        (Image.open("turned.png"), "turned.png"),
+        (tf.constant(picture), picture),
+        (picture[..., 0], picture[..., :1]),
+    ]:
+        np.testing.assert_array_equal(run.predict(given), run.predict(same))
     with pytest.raises(datamods.DataError, match="input 1.*uint8"):
         run.predict([pixels(0, 9, 9), np.zeros((9, 9, 3))])
 

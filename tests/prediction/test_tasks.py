@@ -183,6 +183,13 @@ def test_pose(cli):
     cli("predict", "run", "val", "data.boxes_path=boxes.json", "--out", "detected", "--draw")
     assert_same("detected", "run/keypoints_val_detector_results.json")
     assert [Image.open(f"detected/drawn/{number}.png").size for number in range(3)] == [(80, 60)] * 3
+    Path("mixed.json").write_text(
+        json.dumps([one | {"score": 1, "category_id": 1 + at % 2} for at, one in enumerate(boxes)])
+    )
+    assert "data.category=ID" in cli("predict", "run", "val", "--boxes", "mixed.json", code=1).err
+    assert len(datamods.load_run("run", "data.category=2").names("val", "mixed.json")) == 3
+    with pytest.raises(datamods.DataError, match="not in pixels"):
+        datamods.load_run("run").predict(["val/0.png"], boxes=[[0.4, 0.1, 0.3, 0.8]])
     run, picture, boxes = datamods.load_run("run"), smooth(0, 60, 80), np.float32([[5, 10, 30, 40], [60, -5, 30, 22]])
     whole, boxed = served(cli, picture[None], boxes=boxes)
     np.testing.assert_allclose(whole, run.predict("val/0.png"), atol=0.05)

@@ -23,6 +23,10 @@ def network(spec):
     inner = keras.Sequential([layers.Dense(6, name="first"), layers.BatchNormalization(name="a_bn")], name="body")
     return keras.Sequential([keras.Input(spec.input_shape), inner, layers.Dense(spec.output_shape[-1], name="top")])
 
+class Mean(Classification):
+    def loss(self, batch, outputs):
+        return keras.ops.mean(super().loss(batch, outputs))
+
 class InTurn(Classification):
     def networks(self):
         return {"critic": keras.Sequential([keras.Input([1]), keras.layers.Dense(1, kernel_initializer="zeros")])}
@@ -91,6 +95,7 @@ def test_a_rate_scale_multiplies_the_step_and_the_decay_of_its_layers_alone(cli,
         ("trainer.freeze=bodi", "Did you mean body?"),
         ("trainer.freeze=[body,top]", "nothing to train"),
         ("trainer.freeze=body trainer.rate_scales.first=2", "which is frozen"),
+        ("model.task._target_=own_tuning.Mean", "one value for each example"),
         ("model.task.label_smoothing=1", "from 0 to under 1"),
     ],
 )

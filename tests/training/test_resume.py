@@ -6,7 +6,7 @@ from pathlib import Path
 import keras
 import pytest
 
-from tests.support import PROBE, TRAIN, assert_same_weights, result, small, train, vectors, wait_for
+from tests.support import PROBE, TRAIN, assert_same_weights, curves, result, small, train, vectors, wait_for
 
 
 def test_17_and_23_steps_in_a_new_process_equal_40_straight(cli, monkeypatch):
@@ -69,6 +69,7 @@ def test_a_stopped_run_carries_on_to_the_same_weights(cli, number):
     assert f"Resuming at step {step} " in cli("train", "resume=run", f"trainer.steps={step + 5}").out
     cli("train", *PROBE, f"trainer.steps={step + 5}", "hydra.run.dir=straight")
     assert_same_weights("run", "straight")
+    assert curves("run") == curves("straight")
     assert not list(Path("run").rglob(".partial*"))
 
 

@@ -44,7 +44,7 @@ def test_a_parameter_switches_its_op_on_unless_p_is_given(overrides, chance):
         ("+trainer.step=5", "steps"),
         ("+data.cache.budgt=1", "budget"),
         ("+model.widht=8", "width"),
-        ("+model.task.smoothing=1", None),
+        ("+model.task.smoothing=1", "label_smoothing"),
         ("+optimizer.beta1=0.5", "beta_1"),
         ("+schedule.lenght=9", "length"),
     ],
@@ -137,7 +137,7 @@ def test_work_is_saved_before_validating_and_the_validation_is_made_up(cli, monk
     assert "Resuming at step 3 " in out and "Step 3 on val" in out
     cli("train", *settings, "hydra.run.dir=straight")
     states = [json.loads(np.load(max(Path(run).glob("*/step-*")))["state"].item()) for run in ("run", "straight")]
-    assert states[0] == states[1]
+    assert states[0] | {"events": None} == states[1] | {"events": None}  # Those name the files of each.
 
 
 def test_a_disk_that_fills_gives_one_message(cli):

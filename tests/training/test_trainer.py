@@ -6,6 +6,7 @@ import sys
 import time
 from pathlib import Path
 
+import cv2
 import keras
 import numpy as np
 import pytest
@@ -81,7 +82,11 @@ def test_the_pictures_are_of_the_batch_that_was_fed(cli):
     cli("train", *settings, "trainer.steps=3", "trainer.pictures=1", "hydra.run.dir=run")
     fed = take(datamods.load("objects_room", *settings).train_dataset(2))[0]["image"][0]
     picture = tf.io.decode_png(events("run", "train/inputs")[-1][2]).numpy()
-    np.testing.assert_allclose(picture[158:286:2, :128:2], 255 * fed, atol=0.51)
+    sizes = (
+        cv2.resize(np.rint(255 * fed), (side, side), interpolation=cv2.INTER_NEAREST_EXACT) for side in range(150, 190)
+    )
+    misfits = (cv2.matchTemplate(np.float32(picture[215:]), one, cv2.TM_SQDIFF).min() / one.size for one in sizes)
+    assert min(misfits) < 30  # In the lower row, which is the augmented one, and but for the edges of its pixels.
 
 
 def test_a_file_with_fewer_scenes_than_a_batch_trains_with_extra_evaluation_sets(cli):

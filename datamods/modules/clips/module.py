@@ -256,7 +256,9 @@ class Clips(DataModule):
         return clip * 255 if self.pixels == "rgb" else clip[..., ::-1]
 
     def draw(self, example: Batch) -> np.ndarray:
-        return pictures.enlarged(pictures.to_pixels(self._restored(example["clip"]), (0, 255)))
+        return pictures.named(
+            {"input": pictures.enlarged(pictures.to_pixels(self._restored(example["clip"]), (0, 255)))}
+        )
 
     def write_mean(self, file: BinaryIO, clip: np.ndarray) -> str:
         """For `datamods stats`: writes the mean of finished clips as C3D has it, and returns what that is."""

@@ -9,8 +9,9 @@ import numpy as np
 from datamods import pictures
 from datamods.errors import ConfigError
 from datamods.labelled.splitting import WithinTrainingClasses
+from datamods.modules.few_shot.drawing import draw_episode
 from datamods.modules.few_shot.episodes import Episode
-from datamods.modules.few_shot.sampling import HALVES, Episodes
+from datamods.modules.few_shot.sampling import Episodes
 from datamods.modules.few_shot.splitting import ByClass
 from datamods.pipeline.feed import Batch
 from datamods.pipeline.listing.hints import Columns
@@ -79,18 +80,11 @@ class Episodic(DataModule):
         return {name: batch[name] for name in inputs}, batch["query_label"]
 
     def draw(self, example: Batch) -> np.ndarray:
-        """An episode has a row for each class: support, then a bar, then queries; at most 10 rows and 5 of each."""
+        """An episode may say which `split` it is from, and which of its queries a model had `right`."""
         if not self.episode:
-            return pictures.enlarged(self.show(example[self.field]))
-        rows = []
-        for way in range(min(example["support_label"].max() + 1, 10)):
-            halves = [example[f"{half}_{self.field}"][example[f"{half}_label"] == way][:5] for half in HALVES]
-            support, query = (pictures.beside(*(pictures.enlarged(self.show(v), 64) for v in half)) for half in halves)
-            rows.append([support, np.full((len(support), 6, 3), pictures.PALETTE[1 + way]), query])
-        return pictures.sheet(rows, gap=3)
+            return pictures.named({"input": pictures.enlarged(self.show(example[self.field]))})
+        source = self.data.members[example.get("split", "train")][example["dataset"]].table.source
+        return draw_episode(example, self.field, self.show, source.class_set.names, example.get("right"))
 
     def caption(self, example: Batch) -> str:
-        if self.episode:
-            sizes = [example[f"{half}_valid"].sum() for half in HALVES]
-            return f"{example['support_label'].max() + 1} ways: {sizes[0]} support | {sizes[1]} query"
-        return super().caption(example)
+        return "an episode" if self.episode else super().caption(example)

@@ -113,4 +113,4 @@ class Images(DataModule):
         return batch["image"], batch["label"]
 
     def draw(self, example: Batch) -> np.ndarray:
-        return pictures.enlarged(pictures.to_pixels(example["image"], self.input_bounds))
+        return pictures.named({"input": pictures.enlarged(pictures.to_pixels(example["image"], self.input_bounds))})

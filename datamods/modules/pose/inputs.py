@@ -39,7 +39,26 @@ def _own_id(name: str) -> int | str:
     return int(stem) if stem.isascii() and stem.isdecimal() else name
 
 
-def _from_file(path: str, names: Sequence[str]) -> list[Subject]:
+def _in_pixels(entry: Any, scored: bool) -> tuple[list[float], float | None]:
+    box, score = box_of(entry, scored)
+    if max(box) <= 1:
+        raise DataError(f"the box {box} is not in pixels. Multiply it by the photo's width and height.")
+    return box, score
+
+
+def _of_category(path: str, subjects: list[Subject], listed: Sequence[Any], category: str | None) -> list[Subject]:
+    """A detector's numbers for its classes are its own, so none is taken to mean ours."""
+    found = sorted({str(subject.category_id) for subject in subjects})
+    named = [str(one.get("id")) for one in listed if isinstance(one, dict) and one.get("name") == category]
+    chosen = set(found).intersection([category, *named]) or set(found)
+    if len(chosen) > 1:
+        raise DataError(
+            f"{path} has boxes of the categories {', '.join(found[:12])}. Choose one with data.category=ID."
+        )
+    return [subject for subject in subjects if str(subject.category_id) in chosen]
+
+
+def _from_file(path: str, names: Sequence[str], category: str | None) -> list[Subject]:
     """Reads a detector's results, or annotations, whose `images` then say which photo an id stands for."""
     raw, photos, subjects = read_json(path, "segmentation"), collections.defaultdict[Any, set[int]](set), []
     for at, name in enumerate(names):
@@ -52,19 +71,24 @@ def _from_file(path: str, names: Sequence[str]) -> list[Subject]:
         raise DataError(f"{path} should be in COCO's format, of results or of annotations. Replace it.") from None
     for at, entry in enumerate(entries):
         with located(f"{path}, box {at}"):
-            box, score = box_of(entry, scored=not files)
+            box, score = _in_pixels(entry, scored=not files)
             key = files.get(entry["image_id"], entry["image_id"])
             if len(found := photos.get(key) or photos.get(os.path.basename(str(key)), set())) > 1:
                 raise DataError(f"{key!r} fits both {' and '.join(names[one] for one in sorted(found)[:2])}. Keep one.")
         if found and not entry.get("iscrowd"):
             subjects.append(Subject(min(found), entry["image_id"], entry["category_id"], box, score))
+    subjects = _of_category(path, subjects, raw.get("categories", ()) if files else (), category)
     if not subjects:
         raise DataError(
             f"{path} has no box on these photos. An image_id should be a photo's name, or the number that its name "
             "is, unless the file lists its `images`."
         )
     if len(subjects) < len(entries):
-        log.warning("%d boxes of %s are left out, being on crowds or other photos.", len(entries) - len(subjects), path)
+        log.warning(
+            "%d boxes of %s are left out, being on crowds, other photos or other categories.",
+            len(entries) - len(subjects),
+            path,
+        )
     return sorted(subjects, key=lambda subject: subject.photo)
 
 
@@ -75,7 +99,7 @@ def _from_arrays(boxes: Sequence[Any], names: Sequence[str]) -> list[Subject]:
     for at, (name, own) in enumerate(zip(names, boxes)):
         for box in np.atleast_2d(own).tolist() if np.size(own) else ():
             with located(name):
-                checked = box_of({"image_id": at, "category_id": 1, "bbox": box}, scored=False)[0]
+                checked = _in_pixels({"image_id": at, "category_id": 1, "bbox": box}, scored=False)[0]
             subjects.append(Subject(at, _own_id(name), box=checked))
     return subjects
 
@@ -83,7 +107,9 @@ def _from_arrays(boxes: Sequence[Any], names: Sequence[str]) -> list[Subject]:
 class PoseInputSource(InputSource):
     takes_boxes = True
 
-    def __init__(self, inputs: Inputs, boxes: Any, cropping: Cropping, skeleton: Skeleton) -> None:
+    def __init__(
+        self, inputs: Inputs, boxes: Any, category: str | None, cropping: Cropping, skeleton: Skeleton
+    ) -> None:
         super().__init__(inputs, dict, ["image"])
         self.size, self.skeleton, self.joints = cropping.size, skeleton, len(skeleton.names)
         self._cropping = dataclasses.replace(cropping, context=min(cropping.context, CONTEXTS[0]))
@@ -92,7 +118,7 @@ class PoseInputSource(InputSource):
         if boxes is None or not names:
             self.subjects = [Subject(at, _own_id(name)) for at, name in enumerate(names)]
         else:
-            self.subjects = _from_file(boxes, names) if isinstance(boxes, str) else _from_arrays(boxes, names)
+            self.subjects = _from_file(boxes, names, category) if isinstance(boxes, str) else _from_arrays(boxes, names)
 
     def _opened(self, origin: int) -> Image.Image:
         return Image.fromarray(self.picture(origin))

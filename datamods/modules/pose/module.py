@@ -136,7 +136,7 @@ class Pose(DataModule):
     def source_of_inputs(self, inputs: Inputs) -> PoseInputSource:
         assert self._chosen, "A run has fitted its skeleton."
         boxes = self.data.local(self.boxes_path) if inputs.boxes is None and self.boxes_path else inputs.boxes
-        return PoseInputSource(inputs, boxes, self._cropping(self.size), self._chosen)
+        return PoseInputSource(inputs, boxes, self.category, self._cropping(self.size), self._chosen)
 
     def _cropping(self, size: tuple[int, int] | None) -> Cropping:
         size = size or _DEFAULT_SIZE
@@ -273,10 +273,10 @@ class Pose(DataModule):
         points = example["keypoints"] * len(image) / self.frame[0]
         figure = pictures.with_skeleton(image, points, example["visible"], self.layout.limbs, self.layout.sides)
         heat = np.abs(example["heatmaps"][..., : len(points)]).max(axis=-1)
-        return pictures.beside(figure, pictures.with_heat(image, heat))
+        return pictures.named({"joints": figure, "heatmaps": pictures.with_heat(image, heat)})
 
     def caption(self, example: Batch) -> str:
-        return super().caption(example) + "   left is green, right is red" * any(self.layout.sides)
+        return super().caption(example) + ", left is green and right is red" * any(self.layout.sides)
 
     def convert(self, folder: Path, shards: int) -> Converted:
         size = self.prepare().frame

@@ -162,7 +162,7 @@ class Scenes(DataModule):
 
     def draw(self, example: Batch) -> np.ndarray:
         image, mask = pictures.to_pixels(example["image"], self.input_bounds), example["mask"][..., 0].argmax(axis=-3)
-        return pictures.beside(pictures.enlarged(image), pictures.enlarged(pictures.coloured(mask)))
+        return pictures.named({"input": pictures.enlarged(image), "truth": pictures.enlarged(pictures.coloured(mask))})
 
     def convert(self, folder: Path, shards: int) -> Converted:
         layout, (path,) = self.layout, self.data.paths

@@ -240,13 +240,10 @@ class SuperResolution(DataModule):
     def pair(self, batch: Batch) -> tuple[Any, Any]:
         return batch["low"], batch["high"]
 
-    def draw(self, example: Batch, between: np.ndarray | None = None) -> np.ndarray:
-        """Shows `low` and `high`, with a prediction `between` them."""
+    def draw(self, example: Batch) -> np.ndarray:
         low = pictures.to_pixels(example["low"], self.input_bounds).repeat(self.scale, 0).repeat(self.scale, 1)
-        sharp = [
-            pictures.to_pixels(image, self.high_range) for image in (between, example["high"]) if image is not None
-        ]
-        return pictures.beside(*(pictures.enlarged(image, 192) for image in (low, *sharp)))
+        high = pictures.to_pixels(example["high"], self.high_range)
+        return pictures.named({"input": pictures.enlarged(low, 192), "truth": pictures.enlarged(high, 192)})
 
     def convert(self, folder: Path, shards: int) -> Converted:
         """Fast-SRGAN reads plain images, so this writes DIV2K's layout."""

@@ -47,4 +47,4 @@ class Segmentation(datamods.DataModule):
 
     def draw(self, example):
         parts = pictures.to_pixels(example["image"], (0, 1)), pictures.coloured(example["mask"])
-        return pictures.beside(*map(pictures.enlarged, parts))
+        return pictures.named(dict(zip(["input", "truth"], parts)))

@@ -26,4 +26,4 @@ class PixelClasses(Task):
         return {"loss": float(rows["loss"].mean()), "mean_iou": float((both[either > 0] / either[either > 0]).mean())}
 
     def draw(self, example, output):
-        return pictures.beside(self.module.draw(example), pictures.enlarged(pictures.coloured(output.argmax(-1))))
+        return pictures.named(self.module.draw(example).parts | {"prediction": pictures.coloured(output.argmax(-1))})
