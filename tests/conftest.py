@@ -12,10 +12,12 @@ os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # It would ask the internet for it
 os.environ["HF_DATASETS_OFFLINE"] = "1"
 # The hub's client overflows on a wait of over 24 days.
 os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 10)), 86_400))
+os.environ["TF_NUM_INTRAOP_THREADS"] = "1"  # As below.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Its idle threads spin, on the core of the other tests.
 
 import keras
 import pytest
+import tensorflow as tf
 from hypothesis import HealthCheck, settings
 
 from datamods.commands.main import main
@@ -55,6 +57,14 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
     for entry in Cache().entries():
         if about(entry).get("source", "").startswith(f"{tmp_path}/"):
             leases.remove(entry)
+
+
+@pytest.fixture(autouse=True)
+def _graph_optimiser(request, monkeypatch):
+    """It takes a fifth of a few steps' time. It may reorder sums and reads, so tests of exactness keep it."""
+    off = not request.node.get_closest_marker("optimised")
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": off})
+    monkeypatch.setenv("UNOPTIMISED", "1" * off)
 
 
 @pytest.fixture

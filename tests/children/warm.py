@@ -47,6 +47,8 @@ def _work(line):
     os.chdir(request["folder"])
     os.environ.clear()
     os.environ.update(request["environment"])
+    options = {"disable_meta_optimizer": bool(os.environ.get("UNOPTIMISED"))}
+    sys.modules["tensorflow"].config.optimizer.set_experimental_options(options)
     sys.path[:0] = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     sys.argv = request["arguments"]
     if sys.argv[0] == "-c":

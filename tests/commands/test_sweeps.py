@@ -82,6 +82,7 @@ def test_added_values_run_only_the_new_jobs_and_changed_data_stops_them_all():
     ],
     ids=["joblib", "submitit", "optuna"],
 )
+@pytest.mark.system
 def test_hydras_own_launchers_and_sweepers(launch):
     train("-m", *QUICK, *launch, "hydra.sweep.dir=sweep")
     rows = table("sweep")

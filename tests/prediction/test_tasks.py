@@ -157,6 +157,7 @@ def test_scenes(cli, settings):
     assert "0.png is uint8 30x64" in cli("predict", "run", "odd", code=1).err
 
 
+@pytest.mark.optimised
 def test_pose(cli):
     val = people("val", 3)
     raw = json.loads(val.read_text())

@@ -41,6 +41,7 @@ def slurm_tasks(*arguments):
     return [subprocess.Popen([*TRAIN, *arguments], env=os.environ | place) for place in places]
 
 
+@pytest.mark.optimised
 def test_one_replica_two_replicas_and_two_workers_agree_even_when_one_worker_is_killed(cli):
     settings = [
         *PROBE,
@@ -87,6 +88,7 @@ def test_whole_images_of_different_sizes_are_scored_alike_on_two_replicas(cli):
     assert result("two")["metrics"] == pytest.approx(result("one")["metrics"], abs=1e-3)
 
 
+@pytest.mark.optimised
 def test_accumulation_and_xla_equal_one_large_plain_batch(cli):
     cli("train", *PROBE, "data.batch_size=16", "trainer.steps=10", "hydra.run.dir=plain")
     cli(
@@ -103,6 +105,7 @@ def test_accumulation_and_xla_equal_one_large_plain_batch(cli):
 
 
 @pytest.mark.parametrize("precision", ["mixed_float16", "mixed_bfloat16"])
+@pytest.mark.optimised
 def test_mixed_precision_learns_as_float32_does_and_computes_in_16_bits(cli, precision):
     sgd = [
         *PROBE,

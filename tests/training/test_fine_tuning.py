@@ -60,6 +60,7 @@ def moved(cli, name, *settings, steps=1):
     return [new - old for new, old in zip(weights(name), weights("start"), strict=True)]
 
 
+@pytest.mark.optimised
 def test_frozen_layers_and_their_statistics_stay_and_resume_is_exact(cli):
     settings = [
         "trainer.freeze=['*_bn']",
@@ -114,6 +115,7 @@ def test_label_smoothing_is_keras_own_over_the_classes_that_are_there():
     assert float(loss[0]) == pytest.approx(np.mean(expected), rel=1e-5)
 
 
+@pytest.mark.optimised
 def test_a_task_descends_in_turn_with_an_optimizer_of_its_own(cli):
     """Each descent halves the critic's distance from 1, and the second must see what the first did."""
     cli("train", *QUICK, "model.task._target_=own_tuning.InTurn", "trainer.steps=2", "hydra.run.dir=run")
@@ -127,6 +129,7 @@ def everything_saved(run):
 
 
 @pytest.mark.system
+@pytest.mark.optimised
 def test_srgan_resumes_exactly(cli):
     keras.applications.VGG19(include_top=False, weights=None).save_weights("vgg.weights.h5")
     own = ["model.task.features.network=vgg.weights.h5", "model.task.features.layer=block1_conv2"]

@@ -93,6 +93,7 @@ def test_an_error_keeps_its_own_words(monkeypatch, kind, words, workers, advice)
 
 
 @pytest.mark.short
+@pytest.mark.optimised
 def test_auto_takes_the_devices_that_divide_the_batch_and_replicas_share_statistics_but_not_masks(cli):
     Path("noisy.py").write_text(NOISY)
     own = ["model._target_=noisy.network", "model.task._target_=noisy.Telling", "trainer.pictures=0"]
@@ -135,6 +136,7 @@ def test_gradients_are_summed_once():
     assert train(*QUICK, *settings, "model.task._target_=counting.Task").out.count("reduces") == 2  # One a replica.
 
 
+@pytest.mark.optimised
 def test_the_next_batch_is_placed_meanwhile_and_losses_are_fetched_only_when_asked(monkeypatch):
     stepper, fetched = stepper_for(), threading.Semaphore(0)
     placed = stepper._placed

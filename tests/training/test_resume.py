@@ -9,6 +9,7 @@ import pytest
 from tests.support import PROBE, TRAIN, assert_same_weights, curves, result, small, train, vectors, wait_for
 
 
+@pytest.mark.optimised
 def test_17_and_23_steps_in_a_new_process_equal_40_straight(cli, monkeypatch):
     settings = [
         "data=pose",
@@ -28,6 +29,8 @@ def test_17_and_23_steps_in_a_new_process_equal_40_straight(cli, monkeypatch):
     assert result("straight")["metrics"] == result("in parts, é")["metrics"] and not os.listdir("elsewhere")
 
 
+@pytest.mark.optimised
+@pytest.mark.system
 def test_layers_that_the_process_made_before_do_not_change_the_weights(cli):
     """Two of the pose network's summed gradients would then come from conv2d_97 and conv2d_103, which sort wrongly."""
     settings = ["data=pose", *small("pose"), "model.width=8", "trainer.steps=12", "trainer.pictures=0"]
@@ -56,6 +59,7 @@ def test_resume_refuses_another_experiment_and_a_new_run_never_overwrites(cli):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.optimised
 def test_a_stopped_run_carries_on_to_the_same_weights(cli, number):
     every = f"trainer.checkpoint_every={1 if number == signal.SIGKILL else 50}"
     process = subprocess.Popen(

@@ -90,6 +90,7 @@ def test_the_moving_average_is_what_is_scored_and_saved_and_resume_stays_exact(c
     assert result("scored")["metrics"] == result("run")["metrics"] != result("own")["metrics"]
 
 
+@pytest.mark.optimised
 def test_determinism_and_the_average_work_on_two_replicas_with_loss_scaling(cli):
     settings = [*QUICK, "trainer.steps=4", "trainer.ema=0.5", "precision=mixed_float16"]
     train(*settings, "trainer.deterministic=true", "strategy.cpu_devices=2", "hydra.run.dir=two")

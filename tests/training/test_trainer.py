@@ -31,6 +31,7 @@ from tests.support import (
 
 
 @pytest.mark.short
+@pytest.mark.optimised
 def test_every_datamodule_trains_with_augmentation_and_its_model_loads_anywhere(cli):
     for name in SMALL:
         settings = [f"data={name}", *small(name), "trainer.steps=2", "trainer.pictures=0"]
