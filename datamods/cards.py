@@ -23,7 +23,7 @@ _LONGEST = 140  # Characters of one caption. A longer one loses its middle.
 @functools.cache
 def font(size: int = TEXT) -> ImageFont.FreeTypeFont:
     """It has Latin, Greek, Cyrillic, Chinese, Japanese and Korean. Pillow's own has little but ASCII."""
-    return ImageFont.truetype(Path(__file__).with_name("fonts") / "wqy-microhei.woff", size)
+    return ImageFont.truetype(Path(__file__).with_name("fonts") / "wqy-microhei.ttf", size)
 
 
 def _lines(words: str, width: int, size: int) -> list[str]:

@@ -261,6 +261,7 @@ def test_a_model_key_changes_the_network(base, change):
 
 
 @pytest.mark.parametrize(("base", "changes"), TRAINING.items(), ids=range(len(TRAINING)))
+@pytest.mark.system
 def test_each_training_key_changes_the_run(cli, tmp_path, base, changes):
     def run(number, *more):
         folder = tmp_path / str(number)

@@ -23,6 +23,7 @@ def table(folder):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.system
 def test_jobs_are_isolated_and_a_failure_stops_no_other(cli):
     grid = [
         "strategy.cpu_devices=2,3",
@@ -43,6 +44,7 @@ def test_jobs_are_isolated_and_a_failure_stops_no_other(cli):
     assert settings_shown("sweep/2/precision=float32,cpu_devices=2")["strategy.cpu_devices"] == 2
 
 
+@pytest.mark.system
 def test_an_interrupted_sweep_goes_on_without_redoing_finished_jobs():
     arguments = ["-m", *PROBE, "trainer.steps=5,3000", "trainer.checkpoint_every=100", "hydra.sweep.dir=my sweep"]
     process = subprocess.Popen([*TRAIN, *arguments], stdout=subprocess.PIPE, text=True)
@@ -56,6 +58,7 @@ def test_an_interrupted_sweep_goes_on_without_redoing_finished_jobs():
     assert [(row["status"], row["step"]) for row in table("my sweep")] == [("done", "5"), ("done", "3000")]
 
 
+@pytest.mark.system
 def test_added_values_run_only_the_new_jobs_and_changed_data_stops_them_all():
     train("-m", *QUICK, "optimizer.learning_rate=0.1,0.01", "hydra.sweep.dir=sweep")
     before, logs = table("sweep"), [Path(f"sweep/{job}/train.log").read_text() for job in range(2)]

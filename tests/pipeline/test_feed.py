@@ -185,6 +185,7 @@ def test_pictures_that_are_enlarged_and_pictures_in_the_cache_make_one_data_set(
 
 @pytest.mark.parametrize("interface", ["train_batches", "train_dataset"])
 @pytest.mark.parametrize(("ending", "code"), [("kept = batches", 0), ("raise KeyError", 1)])
+@pytest.mark.system
 def test_a_program_may_end_quietly_while_a_slow_batch_is_being_read(interface, ending, code):
     script = f"""
 import time, datamods, datamods.pipeline.feed

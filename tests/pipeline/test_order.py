@@ -69,6 +69,7 @@ def test_the_contract_check_catches_hidden_randomness():
         check_datamodule(Restless(path=vectors(), episode=None))
 
 
+@pytest.mark.system
 def test_batches_are_the_same_bit_for_bit_in_another_process_with_other_threads():
     settings = {name: [*small(name), *EVERY_OP] for name in ("objects_room", "pose")}
     script = f"""

@@ -42,6 +42,7 @@ def slurm_tasks(*arguments):
 
 
 @pytest.mark.optimised
+@pytest.mark.system
 def test_one_replica_two_replicas_and_two_workers_agree_even_when_one_worker_is_killed(cli):
     settings = [
         *PROBE,
@@ -81,6 +82,7 @@ def test_one_replica_two_replicas_and_two_workers_agree_even_when_one_worker_is_
         assert events(other, "train/loss")[-1] == pytest.approx(events("one", "train/loss")[-1], abs=1e-5)
 
 
+@pytest.mark.system
 def test_whole_images_of_different_sizes_are_scored_alike_on_two_replicas(cli):
     settings = ["data=sr", *small("sr"), "data.val_fraction=0.5", "trainer.steps=2", "model.blocks=0"]
     train(*settings, "strategy.cpu_devices=2", "hydra.run.dir=two")

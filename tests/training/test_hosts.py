@@ -51,6 +51,7 @@ def driver(monkeypatch):
         pytest.skip("TensorFlow sees a GPU")
 
 
+@pytest.mark.system
 def test_with_broken_cuda_a_run_stops_with_tensorflows_reason_which_is_in_its_log(driver):
     Path("site/nvidia_cudnn_cu12-9.1.dist-info").mkdir(parents=True)
     Path("site/nvidia_cudnn_cu12-9.1.dist-info/METADATA").write_text("Name: nvidia-cudnn-cu12\nVersion: 9.1")

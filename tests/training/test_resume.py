@@ -10,6 +10,7 @@ from tests.support import PROBE, TRAIN, assert_same_weights, curves, result, sma
 
 
 @pytest.mark.optimised
+@pytest.mark.system
 def test_17_and_23_steps_in_a_new_process_equal_40_straight(cli, monkeypatch):
     settings = [
         "data=pose",

@@ -141,6 +141,7 @@ def test_work_is_saved_before_validating_and_the_validation_is_made_up(cli, monk
     assert states[0] | {"events": None} == states[1] | {"events": None}  # Those name the files of each.
 
 
+@pytest.mark.system
 def test_a_disk_that_fills_gives_one_message(cli):
     """A limit on the size of files fails a write as a full disk does, and needs no mount."""
     cli("check", *PROBE)

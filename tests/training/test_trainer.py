@@ -32,6 +32,7 @@ from tests.support import (
 
 @pytest.mark.short
 @pytest.mark.optimised
+@pytest.mark.system
 def test_every_datamodule_trains_with_augmentation_and_its_model_loads_anywhere(cli):
     for name in SMALL:
         settings = [f"data={name}", *small(name), "trainer.steps=2", "trainer.pictures=0"]
@@ -63,6 +64,7 @@ def test_enlarging_is_bilinear_for_pictures_of_unknown_size(factor):
         np.testing.assert_allclose(model(given), expected, atol=1e-6)
 
 
+@pytest.mark.system
 def test_a_quiet_console_a_full_run_folder_and_a_plain_word_on_demo_data():
     outcome = train("data=embeddings", "trainer.steps=21", "data.episode.count=4", env={"WARM_START": ""})
     command = shlex.split(outcome.out.splitlines()[-1])
