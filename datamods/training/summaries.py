@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -51,6 +52,8 @@ class Summaries:
                 file.unlink()
             elif file.stat().st_size > sizes[name]:
                 os.truncate(file, sizes[name])
+        if any(f"tfevents.{int(time.time())}." in name for name in sizes):
+            time.sleep(1)  # Files are read in the order of their names, which start with the second.
 
     def scalars(self, prefix: str, values: Mapping[str, float], step: int) -> None:
         with self._in().as_default(step):
