@@ -66,6 +66,7 @@ def test_enlarging_is_bilinear_for_pictures_of_unknown_size(factor):
 
 @pytest.mark.system
 def test_a_quiet_console_a_full_run_folder_and_a_plain_word_on_demo_data():
+    datamods.load("embeddings").prepare()  # Whoever fills the cache says so, in one more line.
     outcome = train("data=embeddings", "trainer.steps=21", "data.episode.count=4", env={"WARM_START": ""})
     command = shlex.split(outcome.out.splitlines()[-1])
     assert outcome.err == "" and len(outcome.out.splitlines()) < 13 and command[:2] == ["tensorboard", "--logdir"]
