@@ -12,7 +12,7 @@ from benchmarks import dali, opencv, originals, tuned
 from benchmarks.released import Released
 from benchmarks.timing import drain, fastest, figure, race, racing_flags, ratio, seconds_for, table
 from benchmarks.workloads import SCRATCH, WORKLOADS
-from datamods.augment.kernels.bicubic import reduce_bicubic
+from datamods.augment.kernels.bicubic import Bicubic
 from datamods.pipeline.threads import cores
 
 PEERS = ("tf.data", "DALI", "OpenCV")
@@ -39,7 +39,7 @@ def expected(work, module):
     if work.name != "sr":
         return batches[0]
     high = np.concatenate([batch["high"][:, 486:870, 828:1212] for batch in batches])
-    return {"low": ((reduce_bicubic(high, 4) + 1) / 2).clip(0, 1), "high": high}
+    return {"low": ((Bicubic(4)(high) + 1) / 2).clip(0, 1), "high": high}
 
 
 def check_agreement(work, module, examples):

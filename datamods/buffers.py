@@ -42,7 +42,7 @@ def spare_memory() -> int:
 
 
 _ALIGNMENT = 64  # TensorFlow copies a buffer that does not start on such a boundary.
-_MOST_SPARE = 2**28  # Bytes of one size class, unless that is fewer than two buffers.
+_MOST_SPARE = 2**29  # Bytes of one size class, unless that is fewer than two buffers.
 
 _lent: dict[int, tuple[weakref.ref[np.ndarray], memoryview]] = {}
 
@@ -70,3 +70,8 @@ def aligned_empty(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
     reference = weakref.ref(owner, _return)
     _lent[id(reference)] = reference, memory
     return owner.reshape(shape)
+
+
+def is_lent(array: np.ndarray) -> bool:
+    """Returns whether an array came from `aligned_empty`, and so is not one that a user's code keeps."""
+    return any(id(reference) in _lent for reference in weakref.getweakrefs(array.base))

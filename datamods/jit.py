@@ -12,9 +12,8 @@ MISFIT = "A kernel was given sizes that do not fit its arrays."
 
 # Without its runtime, Numba cannot allocate, and counts no references, which took a quarter of a small picture's time.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True, "_nrt": False}
-_SOURCES = zlib.crc32(
-    b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("augment/kernels/*.py")))
-)
+_SHARED = [Path(__file__).with_name("lanes.py"), *sorted(Path(__file__).parent.glob("augment/kernels/*.py"))]
+_SOURCES = zlib.crc32(b"".join(file.read_bytes() for file in _SHARED))
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
@@ -38,4 +37,4 @@ def helper(function: Callable[..., Any]) -> Any:
 
 def intrinsic(function: Callable[..., Any]) -> Any:
     """Makes a helper of a function that returns a signature, and a generator of LLVM's instructions for it."""
-    return numba.extending.intrinsic(function)
+    return numba.extending.intrinsic(prefer_literal=True)(function)

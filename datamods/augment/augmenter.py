@@ -80,6 +80,8 @@ class Augmenter:
 
     def _matrices(self, draws: Draws | None, framed: np.ndarray) -> np.ndarray:
         """Returns [B, 3, 3], from the whole stored picture to the frame. `framed` does that before geometry."""
+        if not self._stage(GeometricOp):  # type: ignore[type-abstract]
+            return framed
         y, x = np.divide(self.size or (0, 0), 2)
         moved = self._product(GeometricOp, 3, draws, self.size)
         return affine(dx=x, dy=y) @ moved @ (affine(dx=-x, dy=-y) @ framed)
@@ -123,10 +125,12 @@ class Augmenter:
         """Takes the pictures out of `fields`, and moves the points and boxes there."""
         canvas, count = self.canvas, len(next(iter(fields.values())))
         corners = fields.pop("corner") if "corner" in fields else np.zeros((count, 2), int)
-        boxes, framed = np.hstack([corners, corners]), affine(dx=-corners[:, 0], dy=-corners[:, 1])
+        boxes = np.hstack([corners, corners])
         if self.size:
             boxes = fields.pop("frame_box") if "frame_box" in fields else boxes + np.array([0, 0, *self.size[::-1]])
             framed = framing(self._reframed(fields, boxes, draws), self.size)
+        else:
+            framed = affine(dx=-corners[:, 0], dy=-corners[:, 1])
         matrices, (colours, recoloured) = self._matrices(draws, framed), self._colours(draws, count)
         if not (np.abs(inverses := _inverted(matrices)) < _FARTHEST).all():
             names = ", ".join(name for name, op in self.ops.items() if isinstance(op, GeometricOp))

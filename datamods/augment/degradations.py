@@ -8,7 +8,8 @@ import cv2
 import numpy as np
 import pydantic
 
-from datamods.augment.kernels.values import poisson_noise, rounded
+from datamods.augment.kernels.noise import poisson_noise
+from datamods.augment.kernels.values import rounded
 from datamods.augment.ops import Frame, PixelOp, grey_or_rgb
 from datamods.augment.pixels import within
 from datamods.draws import Draws

@@ -63,7 +63,7 @@ class Field:
 
     @functools.cached_property
     def scaling(self) -> Callable[[tuple[int, ...]], tuple[np.ndarray, np.ndarray]]:
-        """Gives `shift` [1 or T, 1 or H, 1 or W·C] and `gain` [1 or W·C] for images of a shape (T, H, W, C).
+        """Gives `shift` [1 or T, 1 or H, W·C] and `gain` [W·C] for images of a shape (T, H, W, C).
 
         Adding before scaling keeps the ends of [0, 1] and [-1, 1] exact.
         """
@@ -76,10 +76,8 @@ class Field:
             fits = shift.ndim == 4 and all(own in (1, side) for own, side in zip(shift.shape, shape))
             if not fits or gains.shape not in ((1,), shape[-1:]) or (self.bgr and shape[-1] != 3):
                 raise ConfigError(f"A Field's mean, std or bgr does not suit its images of {shape[-3:]}. Change it.")
-            row = shape[2:] if np.prod(shift.shape[2:]) * len(gains) > 1 else (1, 1)
-            rows = np.array(np.broadcast_to(shift, (*shift.shape[:2], *row)), np.float32, order="C")
-            each = np.tile(gains, shape[2] if len(gains) > 1 else 1)
-            return rows.reshape(*shift.shape[:2], -1), each.astype(np.float32)
+            rows = np.array(np.broadcast_to(shift, (*shift.shape[:2], *shape[2:])), np.float32, order="C")
+            return rows.reshape(*shift.shape[:2], -1), np.broadcast_to(gains, shape[2:]).astype(np.float32).ravel()
 
         return for_shape
 

@@ -7,7 +7,8 @@ import cv2
 import numpy as np
 from pydantic import AfterValidator
 
-from datamods.augment.kernels.values import add_noise
+from datamods.augment.kernels.noise import paint_noisy, with_noise
+from datamods.augment.kernels.writing import Target, Windows
 from datamods.augment.ops import Frame, PixelOp, grey_or_rgb
 from datamods.draws import Draws
 from datamods.settings import Interval, NonNegative, PositiveInterval, Share, ShareInterval
@@ -43,15 +44,22 @@ class Noise(PixelOp):
         keys, bounds = draws.bits((2,)).astype(np.uint32), np.broadcast_to(self.std, 2)
         return np.column_stack([keys, draws.uniform(*bounds), draws.chance(self.grey)])
 
+    def _noise(self, drawn: np.ndarray, frame: Frame) -> tuple[np.ndarray, np.ndarray, tuple[float, float]]:
+        stds = drawn[:, 2] * 255 / (frame.value_range[1] - frame.value_range[0])
+        return drawn[:, :2].astype(np.uint32), stds, (0, 255) if self.clip and frame.size else (-np.inf, np.inf)
+
     def apply(self, values: np.ndarray, drawn: Any, frame: Frame) -> np.ndarray:
-        bounds = (0, 255) if self.clip and frame.size else (-np.inf, np.inf)
-        keys, stds = drawn[:, :2].astype(np.uint32), drawn[:, 2] * 255 / (frame.value_range[1] - frame.value_range[0])
+        keys, stds, bounds = self._noise(drawn, frame)
         for row in drawn[:, 3].nonzero()[0].tolist():
             plane = np.zeros((1, *values.shape[1:-1], 1), np.float32)
-            noise = add_noise(plane, keys[row : row + 1], stds[row : row + 1], (-np.inf, np.inf))[0]
+            noise = with_noise(plane, keys[row : row + 1], stds[row : row + 1], (-np.inf, np.inf))[0]
             values[row] += noise.repeat(values.shape[-1], axis=-1)
             stds[row] = 0
-        return add_noise(values, keys, stds, bounds)
+        return with_noise(values, keys, stds, bounds)
+
+    def paint(self, values: np.ndarray, drawn: np.ndarray, frame: Frame, target: Target) -> None:
+        """Does what `apply` does without `grey`, from [n, T, H, W, C] straight into the batch."""
+        paint_noisy(Windows.of(values), target, *self._noise(drawn, frame))
 
 
 class Erase(PixelOp):

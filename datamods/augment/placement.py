@@ -3,36 +3,18 @@
 import math
 from typing import Any
 
-import cv2
 import numpy as np
 
 from datamods.augment.kernels.nearest import nearest
-from datamods.augment.kernels.paint import Target, Windows, paint, read_only
+from datamods.augment.kernels.paint import paint
 from datamods.augment.kernels.stretch import stretch
 from datamods.augment.kernels.warp import warp
+from datamods.augment.kernels.ways import Way, find_ways
+from datamods.augment.kernels.writing import Target, Windows, read_only
 from datamods.buffers import aligned_empty
 from datamods.errors import DataError
 from datamods.formats.images import resize
 from datamods.views import Views
-
-LEAST_SHRINK = 1.02  # Antialiasing a smaller one would move no pixel by more than a few levels.
-_MOST_BY_TAPS = 2  # Three taps antialias no larger shrink, so the window is first resized to leave only this.
-
-SAME_COLOURS = np.eye(3, 4, dtype=np.float32)
-
-
-class Way:
-    CUT = 0  # The frame is a window of the picture as it lies, or its mirror image if it is recoloured anyway.
-    COPIED = 1  # Each pixel is one of the picture's.
-    STRETCHED = 2  # Not turned. Also where there is padding, which no copy tells from picture. Whole pixels stay exact.
-    REDUCED = 3  # Resized, and then stretched.
-    WARPED = 4
-    SHRUNK = 5  # Antialiased, and then warped.
-
-
-def shrinks(inverses: np.ndarray) -> np.ndarray:
-    """Returns [B, 2]: the picture's pixels to one of the output's, along the picture's x and y."""
-    return np.hypot(inverses[:, :, 0], inverses[:, :, 1])
 
 
 class Pictures:
@@ -56,7 +38,7 @@ class Pictures:
         shapes = stored.shapes if self.together else _shapes(stored)
         rank = shapes.shape[1] + starts.ndim - 1
         shaped = not dtypes and rank in (3, 4) and shapes.min() > 0
-        if not shaped or np.ptp(np.delete(shapes, [-3, -2], axis=1), axis=0).any():
+        if not shaped or any(np.ptp(shapes[:, axis]) for axis in [-1, *range(shapes.shape[1] - 3)]):
             found = sorted({str(tuple(shape)) for shape in shapes.tolist() if shape})[:3] or ["of several ranks"]
             raise DataError(
                 f"'{name}' should be [H, W, C] or [T, H, W, C] of one type, alike but for H and W. "
@@ -71,7 +53,7 @@ class Pictures:
         self.request = stored.request if self.together else None
         if self.together:
             self._values = read_only(stored.values)
-            ends = self.starts.max(axis=1) + shapes[:, -3:].prod(axis=1, dtype=float)
+            ends = self.starts.max(axis=1) + math.prod(shapes[:, -3:].T.astype(float))
             if self.starts.min() < 0 or ends.max() > len(self._values):
                 raise DataError(f"The cached shapes of '{name}' do not fit its values. Run `datamods cache --all`.")
 
@@ -108,34 +90,24 @@ class Placement:
         """
         self.pictures, self.fill, self.inverses = pictures, fill, np.ascontiguousarray(inverses)
         self.shape = (pictures.frames, *size, pictures.channels)
-        linear, sides, half = np.abs(inverses[:, :, :2]), pictures.sides, np.array(size[::-1]) / 2
-        centres, reach = inverses @ [*half, 1], linear @ half
-        whole = (inverses == np.rint(inverses)).all(axis=(1, 2)) & (linear.sum(axis=2) == 1).all(axis=1)
-        inside = ((centres >= reach) & (centres + reach <= sides)).all(axis=1)
-        cut = (
-            whole & inside & (inverses[:, 1, 1] == 1) & ((inverses[:, 0, 0] == 1) | recoloured) & (linear[:, 0, 0] == 1)
-        )
-        copied = whole & (inside | (fill is None)) | (not smooth)
-        self.ways, self._mirrored = np.where(cut, Way.CUT, Way.COPIED), inverses[:, 0, 0] < 0
-        corners, heights = (centres - reach).astype(int), (2 * reach[:, 1]).astype(int)
-        if not copied.all():
-            factors = shrinks(inverses).clip(1)
-            lows, self._extents = _region(centres, reach + np.ceil(factors) + 1, sides, fill is None)
-            self._kept = np.ceil(self._extents / (factors / _MOST_BY_TAPS).clip(1) - 1e-6).clip(1).astype(int)
-            left = self._kept / self._extents
-            self._inner = (self.inverses - lows[..., None] * [0, 0, 1]) * left[..., None]
-            missing = np.minimum(factors * left, _MOST_BY_TAPS) ** 2 - 1 - (left < 1)
-            shrunk, upright = factors.max(axis=1) >= LEAST_SHRINK, linear[:, 0, 1] + linear[:, 1, 0] == 0
-            self._spreads = (missing.clip(0) * shrunk[:, None] / 12).astype(np.float32)
-            resampled = np.where(upright, Way.STRETCHED + (left < 1).any(axis=1), Way.WARPED + shrunk)
-            self.ways = np.where(copied, self.ways, resampled)
-            corners, heights = np.where(copied[:, None], corners, lows), np.where(copied, heights, self._extents[:, 1])
-        self._starts = pictures.starts + (corners[:, 1] * pictures.strides + corners[:, 0] * pictures.channels)[:, None]
+        found = find_ways(self.inverses, pictures.sides, size, fill is None, smooth, recoloured)
+        self.ways, self._extents, self._kept, self._inner, self._spreads = found[:5]
+        offsets = found.corners[:, 1] * pictures.strides + found.corners[:, 0] * pictures.channels
+        self._starts, self._mirrored = pictures.starts + offsets[:, None], inverses[:, 0, 0] < 0
         if pictures.request:
-            pictures.request(self._starts, (np.minimum(heights, sides[:, 1]) * pictures.strides)[:, None])
+            pictures.request(self._starts, (self._extents[:, 1] * pictures.strides)[:, None])
+
+    @property
+    def holds(self) -> bool:
+        """Whether `paint` takes any picture through a copy."""
+        return bool((self.ways % 2).any())
 
     def _windows(self, rows: np.ndarray, starts: np.ndarray) -> Windows:
         return Windows(self.pictures.values(rows[0]), starts.take(rows, axis=0), self.pictures.strides.take(rows))
+
+    def cut(self, rows: np.ndarray) -> Windows:
+        """Returns the parts of the pictures that are read."""
+        return self._windows(rows, self._starts)
 
     def copy(self, rows: np.ndarray, out: np.ndarray | None = None, places: np.ndarray | None = None) -> np.ndarray:
         """Writes the nearest pixels to `out[places]`, or to a new [n, T, H, W, C] of the pictures' own type."""
@@ -149,26 +121,19 @@ class Placement:
         """Writes float32, as `kernels.paint.paint` does."""
         way = self.ways[rows[0]]
         if way == Way.CUT:
-            paint(self._windows(rows, self._starts), target, colours, bounded, self._mirrored.take(rows))
+            paint(self.cut(rows), target, colours, bounded, self._mirrored.take(rows))
         elif way == Way.COPIED:
             paint(Windows.of(self.copy(rows)), target, colours, bounded)
         else:
-            windows = self._windows(rows, self._starts)
+            windows = self.cut(rows)
             if way in (Way.REDUCED, Way.SHRUNK):
-                windows = self._antialiased(rows.tolist(), with_taps=way == Way.SHRUNK)
-            colours = SAME_COLOURS[None, None].repeat(len(rows), axis=0) if colours is None else colours
+                windows = self._resized(rows.tolist())
             sides, inverses = self._kept.take(rows, axis=0), self._inner.take(rows, axis=0)
-            if way in (Way.STRETCHED, Way.REDUCED):
-                stretch(windows, target, colours, bounded, sides, inverses, self.fill, self._spreads.take(rows, axis=0))
-            else:
-                warp(windows, target, colours, bounded, sides, inverses, self.fill)
+            resample = stretch if way in (Way.STRETCHED, Way.REDUCED) else warp
+            resample(windows, target, colours, bounded, sides, inverses, self.fill, self._spreads.take(rows, axis=0))
 
-    def _antialiased(self, rows: list[int], with_taps: bool) -> Windows:
-        """Returns the windows smoothed, so that interpolating them is like a triangle filter as wide as the shrink.
-
-        A triangle of half-width s has the variance s² / 6. Interpolation gives 1 / 6, as does any resizing,
-        and three taps give the rest, here or in `stretch`.
-        """
+    def _resized(self, rows: list[int]) -> Windows:
+        """Returns the windows resized, so that three taps can do the rest of their antialiasing."""
         values, (frames, *_, channels) = self.pictures.values(rows[0]), self.shape
         shapes = [(*self._kept[row].tolist()[::-1], channels) for row in rows]
         smoothed, starts, end = aligned_empty((frames * sum(map(math.prod, shapes)),), values.dtype), [], 0
@@ -178,24 +143,6 @@ class Placement:
             for start in self._starts[row].tolist():
                 window = np.ndarray((height, width, channels), values.dtype, values, start * size, strides)
                 starts.append(end)
-                out = smoothed[end : (end := end + math.prod(shape))].reshape(shape)
-                window = resize(window, (shape[0], shape[1]))
-                if with_taps:
-                    across, down = (np.array([side, 1 - 2 * side, side]) for side in self._spreads[row])
-                    cv2.sepFilter2D(window, -1, across, down, out, borderType=cv2.BORDER_REFLECT)
-                else:
-                    out[...] = window
+                smoothed[end : (end := end + math.prod(shape))] = resize(window, (shape[0], shape[1])).ravel()
         lengths = [width * channels for _, width, _ in shapes]
         return Windows(read_only(smoothed), np.array(starts).reshape(-1, frames), np.array(lengths))
-
-
-def _region(centres: np.ndarray, reach: np.ndarray, sides: np.ndarray, reflect: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the corner (x, y) and the (width, height) of the part of each picture that its warp reads.
-
-    It shares an edge with the picture wherever the warp goes past that edge, so it can stand for the whole.
-    """
-    low, high = np.floor(centres - reach).astype(int), np.ceil(centres + reach).astype(int)
-    if reflect:
-        low, high = np.minimum(low, 2 * sides - high - 2), np.maximum(high, 2 - low)
-    low = np.clip(low, 0, sides - 1)
-    return np.ascontiguousarray(low), np.ascontiguousarray(np.clip(high, low + 1, sides) - low)

@@ -13,14 +13,19 @@ from typing import Any
 import numpy as np
 
 from datamods.augment.fields import Batch, Canvas, Field
-from datamods.augment.kernels.paint import Target, Windows, paint
+from datamods.augment.kernels.bicubic import Bicubic
+from datamods.augment.kernels.colours import SAME_COLOURS
+from datamods.augment.kernels.paint import paint
 from datamods.augment.kernels.values import rounded
+from datamods.augment.kernels.ways import Way
+from datamods.augment.kernels.writing import Target, Windows
 from datamods.augment.ops import Frame, PixelOp
-from datamods.augment.placement import SAME_COLOURS, Placement, Way
-from datamods.buffers import aligned_empty
+from datamods.augment.pixels import Noise
+from datamods.augment.placement import Placement
+from datamods.buffers import aligned_empty, is_lent
 from datamods.errors import ConfigError
 
-_VALUES_A_GROUP = 2**21
+_VALUES_A_GROUP = 2**22
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,8 +44,10 @@ class Drawn:
         if op.resizes:  # Its examples come one at a time.
             return np.array([[op.apply(picture, parameters[0], frame) for picture in values[0]]], values.dtype)
         if op.stacked:
-            given = values if timed else values[:, 0]
-            self._store(op.apply(given, parameters, frame), given)
+            result = op.apply(given := values if timed else values[:, 0], parameters, frame)
+            if _replaces(result, given):
+                return result.reshape(values.shape)
+            self._store(result, given)
         else:
             for example, own in zip(values, parameters):
                 for picture in example:
@@ -60,10 +67,17 @@ class Drawn:
         given[...] = result.reshape(given.shape)
 
 
+def _replaces(result: Any, given: np.ndarray) -> bool:
+    """Returns whether later steps may work on an op's result itself, which saves copying it."""
+    alike = isinstance(result, np.ndarray) and (result.shape, result.dtype) == (given.shape, given.dtype)
+    return alike and is_lent(result) and result.flags.c_contiguous
+
+
 class _Routes:
     """Sorts examples by their steps. Each of `choices` has a small whole number, or a bool, for every example."""
 
     def __init__(self, choices: Sequence[np.ndarray], values_each: int, together: bool = True) -> None:
+        """`values_each` is what an example holds between two steps."""
         self._most = max(_VALUES_A_GROUP // max(values_each, 1), 1) if together else 1
         self._routes: np.ndarray | None = None
         for choice in (choice for choice in choices if choice.min() < choice.max()):
@@ -104,7 +118,8 @@ class Labels:
     def __init__(self, name: str, field: Field, placement: Placement, mirrored: np.ndarray) -> None:
         self.name, self.field, self.placement, self.mirrored = name, field, placement, mirrored
         ways = [placement.ways] if field.kind == "maps" else []
-        self._routes = _Routes(ways, math.prod(placement.shape), placement.pictures.together)
+        held = math.prod(placement.shape) if ways and placement.holds else 0
+        self._routes = _Routes(ways, held, placement.pictures.together)
 
     def render(self, start: int, stop: int) -> Batch:
         placement, mask = self.placement, self.field.kind == "mask"
@@ -146,7 +161,8 @@ class Images:
         self.before = list(itertools.takewhile(lambda one: one.op.optical and derives, rest))
         self.after, self.resizes = rest[len(self.before) :], any(one.op.resizes for one in drawn)
         choices = [placement.ways, recoloured, *(one.chosen for one in drawn)]
-        self._routes = _Routes(choices, math.prod(placement.shape), placement.pictures.together and not self.resizes)
+        held = math.prod(placement.shape) if self.derive or self.field.rounded or drawn or placement.holds else 0
+        self._routes = _Routes(choices, held, placement.pictures.together and not self.resizes)
 
     def render(self, start: int, stop: int) -> Batch:
         placement, field, timed = self.placement, self.field, self.placement.pictures.timed
@@ -154,19 +170,36 @@ class Images:
         for rows in self._routes.groups(start, stop):
             name, places = self.name, rows - start
             colours = self.colours.take(rows, axis=0) if self.recoloured[rows[0]] else None
-            if not (self.derive or field.rounded or any(one.chosen[rows[0]] for one in self.after)):
+            after = [one for one in self.after if one.chosen[rows[0]]]
+            if not (self.derive or field.rounded or after):
                 target = _target(made[name], places, field)
                 placement.paint(rows, target, _ordered(colours, field, len(rows)), self._clips(colours))
                 continue
-            values = self._framed(rows, colours)
             if self.derive:
-                _write(values := self._spoiled(values, rows, self.first), made[name], places, field)
-                values, name = self._reduced(self._spoiled(values, rows, self.before)), self.canvas.input
-            values = self._spoiled(values, rows, self.after)
+                values, name = self._derived(rows, colours, made[name], places), self.canvas.input
+            else:
+                values = self._framed(rows, colours)
+            written = self.canvas.fields[name]
+            last = after.pop() if after and _is_plain(written) and _paints(after[-1].op) else None
+            values = self._spoiled(values, rows, after)
             if name not in made:
                 made[name] = aligned_empty((stop - start, *values.shape[1:]), np.float32)
-            _write(values, made[name], places, self.canvas.fields[name])
+            if last and isinstance(last.op, Noise):
+                last.op.paint(values, last.parameters[rows], self.canvas.frame, _target(made[name], places, written))
+            else:
+                _write(values, made[name], places, written)
         return {name: out if timed else out[:, 0] for name, out in made.items()}
+
+    def _derived(self, rows: np.ndarray, colours: np.ndarray | None, out: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """Writes this field to `out[places]`, and returns the model's input as it is before the later ops."""
+        assert self.derive
+        reduction, untouched = self.derive[1], not any(one.chosen[rows[0]] for one in self.first + self.before)
+        if isinstance(reduction, Bicubic) and untouched and _is_plain(self.field) and not self.resizes:
+            cut = colours is None and self.placement.ways[rows[0]] == Way.CUT
+            windows = self.placement.cut(rows) if cut else Windows.of(self._framed(rows, colours))
+            return reduction.painting(windows, _target(out, places, self.field))
+        _write(values := self._spoiled(self._framed(rows, colours), rows, self.first), out, places, self.field)
+        return self._reduced(self._spoiled(values, rows, self.before))
 
     def _reduced(self, values: np.ndarray) -> np.ndarray:
         """Makes the input of the target, unless the ops do that."""
@@ -205,8 +238,18 @@ def _as_type(values: np.ndarray, dtype: type | None) -> np.ndarray:
     return out
 
 
+def _is_plain(field: Field) -> bool:
+    """Returns whether a field is only scaled, which any kernel can do as it writes."""
+    return not (field.rounded or field.bgr)
+
+
+def _paints(op: PixelOp) -> bool:
+    """A subclass may have another `apply`."""
+    return type(op) is Noise and not op.grey
+
+
 def _target(out: np.ndarray, rows: np.ndarray, field: Field) -> Target:
-    return Target(out, rows, *field.scaling(out.shape[1:]), final=True)
+    return Target(out, rows, field.scaling(out.shape[1:]), final=True)
 
 
 def _ordered(colours: np.ndarray | None, field: Field, count: int) -> np.ndarray | None:

@@ -69,7 +69,7 @@ def migrated(record: dict[str, Any]) -> dict[str, Any]:
 def changed_pixels(module: "DataModule") -> list[str]:
     """Returns how the training pictures now differ, by more than rounding, from those that XLA made."""
     from datamods.augment import Jpeg, PixelOp
-    from datamods.augment.placement import LEAST_SHRINK, shrinks
+    from datamods.augment.kernels.ways import LEAST_SHRINK
     from datamods.draws import Draws
 
     changes = []
@@ -79,7 +79,8 @@ def changed_pixels(module: "DataModule") -> list[str]:
         changes += [f"{name} is real JPEG" for name, op in ops.items() if isinstance(op, Jpeg)]
         if list(ops) != sorted(ops, key=lambda name: not ops[name].optical):
             changes.append(f"the pixel ops run as they are written ({', '.join(ops)})")
-        if (shrinks(augmenter.inverses(Draws(np.arange(4096, dtype=np.uint64)))) >= LEAST_SHRINK).any():
+        inverses = augmenter.inverses(Draws(np.arange(4096, dtype=np.uint64)))
+        if (np.hypot(inverses[:, :, 0], inverses[:, :, 1]) >= LEAST_SHRINK).any():
             changes.append("all shrinking is antialiased")
     return list(dict.fromkeys(changes))
 

@@ -13,6 +13,7 @@ from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 from datamods.errors import DataError, located
 from datamods.formats.bilinear import bilinear
 from datamods.formats.files import find_files, unreadable
+from datamods.formats.filters import filtered
 from datamods.formats.kinds import is_image
 
 MAX_PIXELS = 150_000_000
@@ -192,16 +193,18 @@ def resize(image: np.ndarray, size: tuple[int, int], method: Method = "antialias
     if image.ndim > 3:
         return np.stack([resize(frame, size, method) for frame in image])
     if method in ("antialias", "bicubic"):
+        if channels == 3 and image.dtype == np.uint8:
+            return filtered(image, size, method == "bicubic")
         kernel = Image.Resampling.BICUBIC if method == "bicubic" else Image.Resampling.BILINEAR
-        planes = [image] if channels == 3 and image.dtype == np.uint8 else list(np.moveaxis(image, -1, 0))
+        planes = np.moveaxis(image, -1, 0)
         return np.dstack([np.asarray(Image.fromarray(plane).resize(size[::-1], kernel)) for plane in planes])
     return bilinear(image, size, method)
 
 
-def resized_part(image: np.ndarray, box: np.ndarray, size: tuple[int, int], kernel: str) -> np.ndarray:
+def resized_part(image: np.ndarray, box: np.ndarray, size: tuple[int, int], kernel: str = "bilinear") -> np.ndarray:
     """Resizes the part (x0, y0, x1, y1) of uint8 RGB, with one of Pillow's filters, which reach beyond the part."""
     part = box.clip(0, np.tile(image.shape[1::-1], 2)).tolist()
-    return np.asarray(Image.fromarray(image).resize(size[::-1], Image.Resampling[kernel.upper()], tuple(part)))
+    return filtered(image, size, kernel == "bicubic", part)
 
 
 def swap_red_and_blue(pixels: np.ndarray) -> np.ndarray:

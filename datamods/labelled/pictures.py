@@ -3,13 +3,13 @@
 import dataclasses
 import functools
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from datamods.formats import kinds
 from datamods.formats.example import Features
-from datamods.formats.images import Method, covering, decode_image, read_image, resize
+from datamods.formats.images import Method, covering, decode_image, read_image, resize, resized_part
 from datamods.labelled import meta_dataset as meta
 from datamods.labelled.records import ClassRecords, spec_file_of
 from datamods.pipeline.indexable import ItemSource, as_picture
@@ -23,22 +23,62 @@ from datamods.pipeline.listing.scan import Scan
 from datamods.pipeline.listing.table import Listing
 from datamods.pipeline.source import Example, ListedSource, Source
 
+SHAPED = ("image", "centre")  # The pictures of an example that keeps its shape.
+
 _IMAGES = "class folders of images, lists of image and label, and Meta-Dataset's records"
 
 
+class Centre(NamedTuple):
+    """ImageNet's evaluation: the short side is resized, and a frame is cut from the middle."""
+
+    size: tuple[int, int]
+    short_side: int
+    interpolation: str
+
+    def boxes(self, sides: np.ndarray, kept: np.ndarray) -> np.ndarray:
+        """Returns (x0, y0, x1, y1) in pictures of `kept` [B, 2] (width, height), which had `sides` in their files.
+
+        The long side is truncated and the corner rounded, as in torchvision.
+        """
+        frame = np.array(self.size[::-1])
+        factor = np.maximum(self.short_side / sides.min(axis=1), (frame / sides).max(axis=1))
+        resized = np.floor(sides * factor[:, None] + 1e-9)
+        corner = np.rint((resized - frame) / 2)
+        return np.hstack([corner, corner + frame]) * np.tile(kept / resized, 2)
+
+    def of(self, picture: np.ndarray) -> np.ndarray:
+        sides = np.array([picture.shape[1::-1]])
+        return resized_part(picture, self.boxes(sides, sides)[0], self.size, self.interpolation)
+
+
 def as_stored(
-    pixels: np.ndarray, size: tuple[int, int] | None = None, method: Method = "bicubic", short_side: int = 0, **_: Any
+    pixels: np.ndarray,
+    size: tuple[int, int] | None = None,
+    method: Method = "bicubic",
+    short_side: int = 0,
+    centre: Centre | None = None,
+    **_: Any,
 ) -> Example:
-    """Resizes to `size`. Without one, it reduces a short side above `short_side`, and `sides` tells what they were."""
+    """Resizes to `size`. Without one, it reduces a short side above `short_side`, and `sides` tells what they were.
+
+    A picture that is reduced keeps the `centre` of the original, since two resizes do not give the pixels of one.
+    For any other, that is one pixel.
+    """
     if size:
         return {"image": resize(pixels, size, method)}
+    assert centre
     short = min(short_side, *pixels.shape[:2])
-    kept = covering(pixels.shape, (short, short))
-    return {"image": resize(pixels, kept, method), "sides": np.array(pixels.shape[1::-1])}
+    image = resize(pixels, covering(pixels.shape, (short, short)), method)
+    middle = pixels[:1, :1] if image is pixels else centre.of(pixels)
+    return {"image": image, "sides": np.array(pixels.shape[1::-1]), "centre": middle}
 
 
 class _Pictures(Source):
-    block, lossy = 16, frozenset({"image"})
+    block = 16
+
+    @functools.cached_property
+    def lossy(self) -> frozenset[str]:  # type: ignore[override]
+        return frozenset({"image"} if self.settings.get("size") else SHAPED)
 
     @functools.cached_property
     def ragged(self) -> frozenset[str]:  # type: ignore[override]

@@ -105,7 +105,9 @@ class Feed:
         weight = max(sum(value.nbytes for value in sample.values()), 1)
         most = 1 if alone else _MOST_COPIED_A_PLAN // max(first.copied, 1)
         most = min(most, _MOST_DECODED_A_CHUNK // size if decodes else self.batches)
-        self.joined = max(min((_CHUNK_IF_STACKED if finish else _CHUNK) // weight, _MOST_BATCHES_A_CHUNK, most), 1)
+        self.joined = max(
+            min(round((_CHUNK_IF_STACKED if finish else _CHUNK) / weight), _MOST_BATCHES_A_CHUNK, most), 1
+        )
         self._chunks_a_plan = max(min(_PLAN // weight, _MOST_POSITIONS_A_PLAN // size, most) // self.joined, 1)
         self._chunks_a_plan = 1 if decodes else self._chunks_a_plan  # Threads would wait for the one that decodes.
         self.chunks = -(-self.batches // self.joined)

@@ -46,14 +46,20 @@ class InputSource(Source):
 
     Args:
         example: Returns what the datamodule's own source would store of a uint8 RGB picture, with blank targets.
-        ragged: As for any source.
+        ragged, lossy: As for any source.
     """
 
     cacheable = on_disk = hashed = takes_boxes = False
     rank = 3  # Of one input as an array.
     wanted, unread = "pictures", kinds.UNREAD_PICTURE
 
-    def __init__(self, inputs: Inputs, example: Callable[[Any], Example], ragged: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        inputs: Inputs,
+        example: Callable[[Any], Example],
+        ragged: Collection[str] = (),
+        lossy: Collection[str] = ("image",),
+    ) -> None:
         self.items, self.example, self.ragged, complaints = list[Any](), example, frozenset(ragged), list[DataError]()
         for one in [inputs.given] if getattr(inputs.given, "ndim", np.inf) <= self.rank else inputs.given:
             scan = Scan(one, self.wanted) if isinstance(one, str) else None
@@ -63,7 +69,7 @@ class InputSource(Source):
             complaints += scan.unread(self.unread) if scan else []
         names = [item if isinstance(item, str) else f"input {at}" for at, item in enumerate(self.items)]
         super().__init__(inputs.path or "the inputs", names)
-        self.complaints = complaints
+        self.complaints, self.lossy = complaints, frozenset(lossy)
 
     def find(self, scan: Scan) -> list[str]:
         return scan.of(kinds.PICTURE)
@@ -121,7 +127,6 @@ class Unlabelled(Data):
         source = source or InputSource(inputs, dict)
         if source.complaints and not module.skip_bad:
             raise DataError(f"{source.complaints[0]} {SKIP_ADVICE}")
-        source.lossy = frozenset({"image", "clip", "low"})
         return DirectTable(source, np.arange(len(source.catalog["origin"])), {}, self._quality)
 
     @functools.cached_property

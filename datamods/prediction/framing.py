@@ -86,12 +86,10 @@ def _(module: FewShot, pixels: tf.Tensor) -> Batch:
 @framed.register
 def _(module: Images, pixels: tf.Tensor) -> Batch:
     sides, frame = _sides(pixels), _double(module.size)
-    short = tf.minimum(tf.reduce_min(sides), module.kept_side)
-    stored = _resized(pixels, _covering(sides, tf.stack([short, short])), "bicubic")
     factor = tf.maximum(module.short_side / tf.reduce_min(sides), tf.reduce_max(frame / sides))
     resized = tf.floor(sides * factor + 1e-9)
-    each = _sides(stored) / resized
-    image = _resized(stored, module.size, module.interpolation, tf.round((resized - frame) / 2) * each, frame * each)
+    each = sides / resized
+    image = _resized(pixels, module.size, module.interpolation, tf.round((resized - frame) / 2) * each, frame * each)
     return {"image": tf.ensure_shape(image, [None, *module.size, 3])}
 
 

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from datamods.pipeline.feed import Batch, Feed
 from datamods.tf_data.exiting import until_exit
+from datamods.tf_data.iterator import FlatDataset
 
 no_autograph = tf.autograph.experimental.do_not_convert
 
@@ -50,7 +51,7 @@ def _steady(dataset: tf.data.Dataset) -> tf.data.Dataset:
     options.autotune.enabled = False
     options.experimental_optimization.apply_default_optimizations = False
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    return dataset.with_options(options)
+    return FlatDataset(dataset.with_options(options))
 
 
 def unpadded(dataset: tf.data.Dataset, classes: int | None) -> tf.data.Dataset:

@@ -8,21 +8,25 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import ndimage
+from PIL import Image
+from scipy import ndimage, stats
 
 from datamods import DataError
 from datamods import augment as ops
 from datamods.augment import Canvas, Field, Frame
 from datamods.augment.augmenter import Augmenter
 from datamods.augment.kernels import values as value_kernels
-from datamods.augment.kernels.bicubic import cubic, reduce_bicubic
+from datamods.augment.kernels.bicubic import Bicubic, cubic
 from datamods.augment.kernels.labels import render_heatmaps, unpack_masks
 from datamods.augment.kernels.nearest import nearest
-from datamods.augment.kernels.paint import Target, Windows, paint, read_only
+from datamods.augment.kernels.noise import with_noise
+from datamods.augment.kernels.paint import paint
 from datamods.augment.kernels.stretch import stretch
 from datamods.augment.kernels.warp import warp
+from datamods.augment.kernels.writing import Target, Windows, read_only
 from datamods.buffers import aligned_empty
 from datamods.draws import Draws
+from datamods.formats.filters import filtered
 from datamods.views import Views
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
@@ -41,12 +45,12 @@ def test_painting_writes_its_own_rows_and_no_other(seed, frames, height, width, 
     rng = np.random.default_rng(seed)
     pictures = rng.integers(0, 256, (3, frames, height, width, depth), np.uint8)
     out, rows = aligned_empty((5, *pictures.shape[1:]), np.float32), rng.permutation(5)[:3]
-    shift = rng.normal(size=(frames, height, width * depth) if seed % 2 else (1, 1, 1)).astype(np.float32)
+    shift = rng.normal(size=(*((frames, height) if seed % 2 else (1, 1)), width * depth)).astype(np.float32)
     colours, mirrored = rng.normal(size=(3, frames, 3, 4)).astype(np.float32), rng.random(3) < 0.5
     out[...], expected = -7, np.full(out.shape, -7.0)
     paint(
         Windows.of(pictures),
-        Target(out, rows, shift, np.full(shift.shape[-1], 2, np.float32), final),
+        Target(out, rows, (shift, np.full(shift.shape[-1], 2, np.float32)), final),
         colours if recoloured else None,
         True,
         mirrored,
@@ -56,7 +60,7 @@ def test_painting_writes_its_own_rows_and_no_other(seed, frames, height, width, 
         grey = turned * colours[:, :, None, None, :1, :3].sum(axis=-1) + colours[:, :, None, None, :1, 3]
         rgb = depth == 3 and np.einsum("ntij,nthwj->nthwi", colours[..., :3], turned) + colours[:, :, None, None, :, 3]
         pictures = (rgb if depth == 3 else grey).clip(0, 255)
-    expected[rows] = 2 * (pictures + (shift.reshape(pictures.shape[1:]) if shift.size > 1 else shift))
+    expected[rows] = 2 * (pictures + shift.reshape(*shift.shape[:2], width, depth))
     np.testing.assert_allclose(out, expected, atol=1e-3)
 
 
@@ -84,16 +88,19 @@ def test_masks_take_the_pixel_that_scipy_takes(seed, height, width, depth, dtype
         np.testing.assert_array_equal(out[0, 0, ..., channel], expected)
 
 
+@pytest.mark.parametrize("resample", [stretch, warp])
 @seeded
 @given(seeds, sides, sides, channels, st.sampled_from([np.uint8, np.float32]), st.booleans())
-def test_stretching_is_three_taps_and_then_bilinear_interpolation(seed, height, width, depth, dtype, reflect):
+def test_resampling_is_three_taps_and_then_bilinear_interpolation(resample, seed, height, width, depth, dtype, reflect):
     rng = np.random.default_rng(seed)
     picture, size = rng.integers(0, 256, (height, width, depth)).astype(dtype), rng.integers(1, 40, 2)
-    inverse = np.column_stack([np.diag(rng.integers(-16, 17, 2) / 8), rng.integers(-40, 400, 2) / 8])
-    spreads, out = np.float32(rng.choice([0, 0.1, 0.25], 2)), np.empty((1, 1, *size, depth), np.float32)
+    linear = rng.integers(-16, 17, (2, 2)) / 8 * (np.eye(2) if resample is stretch else 1)
+    inverse = np.column_stack([linear, rng.integers(-40, 400, 2) / 8])
+    spreads, out = np.float32(rng.choice([0, 0.1, 0.25], 2)), aligned_empty((1, 1, *size.tolist(), depth), np.float32)
     geometry = np.array([[width, height]]), inverse[None], None if reflect else 101, spreads[None]
-    same = np.eye(3, 4, dtype=np.float32)[None, None]
-    stretch(Windows.of(picture[None, None]), Target(out, np.zeros(1, int)), same, False, *geometry)
+    same = np.eye(3, 4, dtype=np.float32)[None, None] if seed % 2 else None
+    resample(Windows.of(picture[None, None]), Target(out, np.zeros(1, int), final=True), same, False, *geometry)
+    rounds = resample is warp and dtype is np.uint8 and spreads.any()  # It keeps its smoothed window as bytes.
     smooth, (y, x) = picture.astype(float), np.mgrid[: size[0], : size[1]] + 0.5
     for axis, side in zip((1, 0), spreads.tolist()):
         smooth = ndimage.correlate1d(smooth, [side, 1 - 2 * side, side], axis, mode="nearest")
@@ -101,7 +108,28 @@ def test_stretching_is_three_taps_and_then_bilinear_interpolation(seed, height, 
     for channel in range(depth):
         mode = "mirror" if reflect else "grid-constant"
         expected = ndimage.map_coordinates(smooth[..., channel], places, order=1, mode=mode, cval=101)
-        np.testing.assert_allclose(out[0, 0, ..., channel], expected, atol=2e-3)
+        np.testing.assert_allclose(out[0, 0, ..., channel], expected, atol=0.53 if rounds else 2e-3)
+
+
+@seeded
+@given(seeds, sides, sides, sides, sides, st.booleans(), st.booleans())
+def test_filtering_is_pillows_bit_for_bit(seed, height, width, rows, columns, bicubic, whole):
+    """Each pass is asked for apart, since Pillow 13 goes down first where that saves much."""
+    rng, kernel = np.random.default_rng(seed), Image.Resampling.BICUBIC if bicubic else Image.Resampling.BILINEAR
+    picture, corners = rng.integers(0, 256, (height, width, 3), np.uint8), np.sort(rng.random((2, 2)), axis=0)
+    left, top, right, bottom = box = ((np.array([[0], [1]]) if whole else corners) * [width, height]).ravel().tolist()
+    halfway = Image.fromarray(picture).resize((columns, height), kernel, (left, 0, right, height))
+    expected = halfway.resize((columns, rows), kernel, (0, top, columns, bottom))
+    np.testing.assert_array_equal(filtered(picture, (rows, columns), bicubic, box), expected)
+
+
+def test_noise_is_the_normal_quantile_of_a_hash():
+    keys, count = np.uint32([[123456789, 987654321]]), 500_003
+    bits = np.arange(count, dtype=np.uint32) * np.uint32(0x9E3779B1) + keys[0, 0]
+    bits = (bits ^ bits >> 16 ^ keys[0, 1]) * np.uint32(0x7FEB352D)
+    expected = stats.norm.ppf((((bits ^ bits >> 15) * np.uint32(0x846CA68B) >> 16) + 0.5) / 65536)
+    noise = with_noise(np.zeros((1, count), np.float32), keys, np.ones(1), (-np.inf, np.inf))
+    np.testing.assert_allclose(noise[0], expected, atol=3e-4)
 
 
 @seeded
@@ -116,7 +144,7 @@ def test_the_reduction_is_the_weighted_sum_that_matlab_defines(seed, scale, rows
         return weights / weights.sum(axis=1, keepdims=True) @ sources
 
     expected = np.einsum("yh,bhwc,xw->byxc", matrix(rows), pictures, matrix(columns), optimize=True)
-    np.testing.assert_allclose(reduce_bicubic(pictures, scale, antialias), expected, atol=1e-3)
+    np.testing.assert_allclose(Bicubic(scale, antialias)(pictures), expected, atol=1e-3)
 
 
 @seeded
@@ -187,11 +215,12 @@ def test_a_window_that_leaves_its_array_is_refused(start, stride, row):
     windows = Windows(read_only(np.zeros(60, np.uint8)), np.array([[start]]), np.array([stride]))
     target, colours = Target(np.zeros((1, 1, 4, 4, 3), np.float32), np.array([row])), np.ones((1, 1, 3, 4), np.float32)
     geometry = np.array([[4, 4]]), np.eye(2, 3)[None], None
+    spreads = np.zeros((1, 2), np.float32)
     for call in (
         lambda: paint(windows, target),
         lambda: paint(windows, target, colours),
-        lambda: warp(windows, target, colours, True, *geometry),
-        lambda: stretch(windows, target, colours, True, *geometry, np.zeros((1, 2), np.float32)),
+        lambda: warp(windows, target, colours, True, *geometry, spreads),
+        lambda: stretch(windows, target, colours, True, *geometry, spreads),
         lambda: nearest(windows, target.out.astype(np.uint8), target.rows, *geometry),
     ):
         with pytest.raises(ValueError, match="do not fit"):

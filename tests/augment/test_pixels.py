@@ -11,7 +11,7 @@ from scipy import ndimage, stats
 import datamods
 from datamods import ConfigError, augment_image
 from datamods import augment as ops
-from datamods.augment.kernels.bicubic import reduce_bicubic
+from datamods.augment.kernels.bicubic import Bicubic
 from datamods.draws import Draws, mix, root_key
 from tests.support import class_images, everything, joined, pixels, rooms, save, small, smooth, take
 
@@ -113,7 +113,7 @@ def test_in_super_resolution_a_leading_blur_comes_before_the_reduction_and_a_lat
     blur, plain = ops.Blur(sigma=1), first()
     early, late = first(blur=blur), first(noise=ops.Noise(std=0), blur=blur)
     blurred = ndimage.gaussian_filter((plain["high"] + 1) / 2, (0, 1, 1, 0), truncate=3)
-    np.testing.assert_allclose(early["low"], reduce_bicubic(blurred, 4), atol=1 / 255)
+    np.testing.assert_allclose(early["low"], Bicubic(4)(blurred), atol=1 / 255)
     np.testing.assert_allclose(late["low"], ndimage.gaussian_filter(plain["low"], (0, 1, 1, 0)), atol=1 / 255)
     np.testing.assert_equal([early["high"], late["high"]], [plain["high"]] * 2)
 

@@ -33,7 +33,6 @@ def test_our_evaluation_input_gives_the_classes_that_its_own_preprocessing_does(
     files += [shared / "images/progressive_cat.jpg", *sorted(shared.glob("sr/Set5/**/*.png"))[:5]]
     Path("list.csv").write_text("path,label\n" + "".join(f"{file},c{at % 2}\n" for at, file in enumerate(files)))
     settings = ["data.path=list.csv", "data.val_fraction=0", "data.eval_resize=235", "data.interpolation=bicubic"]
-    settings += ["data.stored_side=4000"]  # The default's first reduction turns one photo's near tie.
     config = compose(["data=images", *settings, f"model.backbone=hf://{REPOSITORY}", "data.mean=0.5", "data.std=0.1"])
     task = build_task(config, build(config["data"], "data"))
     batch, names = next(task.module.eval_batches("train")), task.module.example_names("train")

@@ -4,7 +4,7 @@ import numpy as np
 from numba import float32, int32, int64, uint64
 
 from datamods.augment.kernels.memory import copy, fetch_ahead
-from datamods.augment.kernels.paint import Windows
+from datamods.augment.kernels.writing import Windows
 from datamods.jit import MISFIT, helper, kernel
 
 Array = np.ndarray

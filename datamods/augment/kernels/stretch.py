@@ -7,50 +7,21 @@ the processor's fastest cache. Filtering with OpenCV and then warping took over 
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import float32, types, uint64
+from numba import float32, int32, uint64
 
-from datamods.augment.kernels.memory import address, fetch_ahead, finish_streaming
-from datamods.augment.kernels.paint import ROWS_AHEAD, Target, Windows, colouring, fits, mix_colours, placing, write_row
+from datamods.augment.kernels.colours import BLOCK, ORDER, colouring, mixer, planes_of, put_block, put_rgb
+from datamods.augment.kernels.memory import fetch_ahead, finish_streaming
+from datamods.augment.kernels.pairs import weigh_pairs, write_pair
 from datamods.augment.kernels.warp import largest_window, neighbours
-from datamods.buffers import aligned_empty
-from datamods.jit import MISFIT, helper, intrinsic, kernel
+from datamods.augment.kernels.writing import ROWS_AHEAD, Target, Windows, fits, placing, put, row_of
+from datamods.jit import MISFIT, helper, kernel
+from datamods.lanes import cast, load, minimum, shuffle, store
 
 Array = np.ndarray
 
-_LANES = 8  # Two RGB pixels, and two lanes to spare.
-
-
-def _rgb_blender(pairs: int) -> Any:
-    """Makes a helper that weighs this many pairs of pixels from `row[start]` on. It writes their sum, and a spare."""
-
-    def blend(_: Any, row: Any, start: Any, weights: Any, x: Any, out: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-            index, (vector, half) = arguments[1].type, (ir.VectorType(ir.FloatType(), n) for n in (_LANES, 4))
-
-            def load(kind: Any, array: Any, first: Any, offset: int) -> Any:
-                place = array, builder.add(first, index(offset))
-                return builder.load(address(context, builder, kind, place, index(_LANES), vector), align=4)
-
-            def lanes(first: int) -> Any:
-                return builder.shuffle_vector(
-                    total, total, ir.VectorType(ir.IntType(32), 4)([*range(first, first + 4)])
-                )
-
-            own, total = builder.mul(arguments[3], index(2 * _LANES)), None
-            for pair in range(pairs):
-                values = load(row, arguments[0], arguments[1], 6 * pair)
-                part = builder.fmul(values, load(weights, arguments[2], own, _LANES * pair), flags=["contract"])
-                total = builder.fadd(total, part, flags=["contract"]) if pair else part
-            pixel = address(context, builder, out, (arguments[4], builder.mul(arguments[3], index(3))), index(4), half)
-            builder.store(builder.fadd(lanes(0), lanes(3)), pixel, align=4)
-
-        return types.none(row, types.intp, weights, types.intp, out), generate
-
-    return intrinsic(blend)
-
-
-_blend_two, _blend_four = _rgb_blender(1), _rgb_blender(2)
+_FULL = 1 - 1e-6  # A cover that differs from 1 only by rounding.
+_COUNTING = np.arange(BLOCK, dtype=np.float32)
+_ordered = shuffle(ORDER.tolist())
 
 
 @helper
@@ -75,33 +46,56 @@ def _blend_rows(
             out[i] = a * values[top + i] + b * values[above + i] + c * values[below + i] + d * values[bottom + i]
 
 
+@helper
+def _axis(slope: float, origin: float, side: int, reflect: bool, firsts: Array, weights: Array) -> None:
+    for x in range(0, len(firsts), BLOCK):
+        first, near, far = neighbours(
+            (load(_COUNTING, 0, BLOCK) + x) * slope + (slope * 0.5 + origin - 0.5), side, reflect
+        )
+        store(firsts, x, cast(first, int32))
+        store(weights[0], x, near)
+        store(weights[1], x, far)
+        store(weights[2], x, near + far)
+
+
+@helper
+def _blend_columns(row: Array, columns: Array, taps: Array, pairs: int, channels: int, out: Array) -> None:
+    for x in range(len(columns)):
+        weigh_pairs(row, columns[uint64(x)], taps, 16 * x, pairs, channels, out, channels * x)
+
+
 @kernel
 def _stretch(
     values: Array, starts: Array, strides: Array, rows: Array, writing: Any,
-    colours: Array, bounded: bool, planes: Array, line: Array,
-    sides: Array, inverses: Array, spreads: Array, reflect: bool, fill: float,
+    colours: Array, bounded: bool, block: Array,
+    sides: Array, inverses: Array, spreads: Array, reflect: bool, fill: float, recoloured: bool,
     padded: Array, inner: Array, pixels: Array, taps: Array, columns: Array, across: Array, lines: Array, down: Array,
 ) -> bool:  # fmt: skip
     """`padded` is one row, with its edges repeated: a pixel before `inner`, and two after."""
-    (frames, height, _), channels, width = writing[1], len(planes) - 1, planes.shape[1]
+    (frames, height, _), channels = writing[1], len(block) // BLOCK
+    width = writing[1][2] // channels
+    last, whole = max(width - BLOCK, 0), channels == 3 and width >= BLOCK
     for at in range(len(rows)):
         w, h, xx, x1 = sides[at, 0], sides[at, 1], inverses[at, 0, 0], inverses[at, 0, 2]
         yy, y1, length, wide = inverses[at, 1, 1], inverses[at, 1, 2], w * channels, spreads[at, 0] > 0
         finite = abs(xx) + abs(x1) + abs(yy) + abs(y1) < 1e15
         if not (finite and w > 0 and fits(values, starts[at], strides[at], h, length, writing, rows[at])):
             return False
-        neighbours(xx, xx * 0.5 + x1 - 0.5, w, reflect, columns, across)
-        neighbours(yy, yy * 0.5 + y1 - 0.5, h, reflect, lines, down)
-        for x in range(width):
+        _axis(xx, x1, w, reflect, columns, across)
+        _axis(yy, y1, h, reflect, lines, down)
+        plain = whole and not recoloured
+        for x in range(len(columns)):
             a, b, c, d = _four_taps(across[0, x], across[1, x], spreads[at, 0])
-            a, b, c, d = (a, b, c, d) if wide else (b, c, a, d)
-            columns[x], i = (columns[x] + (0 if wide else 1)) * channels, 2 * _LANES * x
-            for lane in range(i, i + 3):
-                taps[lane], taps[lane + 3], taps[lane + _LANES], taps[lane + _LANES + 3] = a, b, c, d
+            write_pair(taps, 16 * x, a if wide else b, b if wide else c)
+            write_pair(taps, 16 * x + 8, c, d)
+            columns[x], plain = (
+                (columns[x] + (0 if wide else 1)) * channels,
+                plain and (x >= width or across[2, x] > _FULL),
+            )
         for frame in range(frames):
-            fetched = 0
+            fetched, mixing = 0, mixer(colours, at, frame, bounded, fill)
             for y in range(height):
-                fetched = max(fetched, lines[y])
+                fetched, line = max(fetched, lines[y]), row_of(writing, rows[at], frame, y)
                 while fetched < min(lines[y] + 2 + ROWS_AHEAD, h):
                     fetch_ahead(values, starts[at, frame] + fetched * strides[at], length)
                     fetched += 1
@@ -110,54 +104,43 @@ def _stretch(
                 for c in range(channels):
                     padded[c] = inner[c]
                     inner[length + c] = inner[length + channels + c] = inner[length - channels + c]
-                if channels == 3:
-                    if wide:
-                        for x in range(uint64(width)):
-                            _blend_four(padded, columns[x], taps, x, pixels)
-                    else:
-                        for x in range(uint64(width)):
-                            _blend_two(padded, columns[x], taps, x, pixels)
-                    for x in range(uint64(width)):
-                        i = uint64(3) * x
-                        planes[0, x], planes[1, x], planes[2, x] = (
-                            pixels[i],
-                            pixels[i + uint64(1)],
-                            pixels[i + uint64(2)],
-                        )
+                if channels != 3:
+                    _blend_columns(padded, columns, taps, 1 + wide, channels, pixels)
+                elif wide:  # Constants let each loop be unrolled.
+                    _blend_columns(padded, columns, taps, 2, 3, pixels)
                 else:
-                    for c in range(uint64(channels)):
-                        for x in range(uint64(width)):
-                            i, j, step = uint64(columns[x]) + c, uint64(2 * _LANES) * x, uint64(channels)
-                            value = taps[j] * padded[i] + taps[j + uint64(3)] * padded[i + step]
-                            if wide:
-                                value += taps[j + uint64(_LANES)] * padded[i + uint64(2) * step]
-                                value += taps[j + uint64(_LANES + 3)] * padded[i + uint64(3) * step]
-                            planes[c, x] = value
-                cover = down[0, y] + down[1, y]
-                for x in range(uint64(width)):
-                    planes[channels, x] = min((across[0, x] + across[1, x]) * cover, float32(1))
-                mix_colours(planes, colours, at, frame, bounded, fill, line)
-                write_row(line, 0, writing, rows[at], frame, y)
+                    _blend_columns(padded, columns, taps, 1, 3, pixels)
+                if plain and down[2, y] > _FULL:
+                    for i in range(0, 3 * width, 8):
+                        x = min(i, 3 * width - 8)
+                        put(minimum(load(pixels, x, 8), mixing[1][1]), writing, line, x)
+                    continue
+                for i in range(0, width, BLOCK):
+                    x = min(i, last)
+                    cover = minimum(load(across[2], x, BLOCK) * down[2, y], 1)
+                    if whole:
+                        put_rgb(planes_of(pixels, 3 * x), _ordered(cover, cover), mixing, writing, line, x)
+                        continue
+                    for k in range(len(block)):
+                        block[k] = pixels[channels * (x + ORDER[k % BLOCK]) + k // BLOCK]
+                    put_block(block, _ordered(cover, cover), mixing, writing, line, x)
     finish_streaming()
     return True
 
 
 def stretch(
-    windows: Windows, target: Target, colours: Array, bounded: bool,
+    windows: Windows, target: Target, colours: Array | None, bounded: bool,
     sides: Array, inverses: Array, fill: float | None, spreads: Array,
 ) -> None:  # fmt: skip
-    """As `warp`. Along x and y, each window is first smoothed by the taps (s, 1 - 2s, s) of its `spreads` [n, 2]."""
-    (height, width, channels), (wide, _) = target.out.shape[-3:], largest_window(target, sides, inverses)
-    padded, taps = (
-        np.zeros((wide + 3) * channels + _LANES, np.float32),
-        aligned_empty((2 * _LANES * width,), np.float32),
-    )
-    taps[:] = 0  # The spare lanes must hold no tiny numbers, which are slow to multiply.
-    axes = [part for side in (width, height) for part in (np.empty(side, np.int32), np.empty((2, side), np.float32))]
-    done = spreads.shape == sides.shape and _stretch(
+    """As `warp`."""
+    (height, width, channels), (wide, _) = target.out.shape[-3:], largest_window(target, sides, inverses, spreads)
+    height, width = (-(-side // BLOCK) * BLOCK for side in (height, width))
+    padded = np.zeros((wide + 3) * channels + 8, np.float32)
+    axes = [part for side in (width, height) for part in (np.empty(side, np.int32), np.empty((3, side), np.float32))]
+    done = _stretch(
         *placing(windows, target), *colouring(target, colours, bounded),
-        sides, inverses, spreads, fill is None, np.float32(fill or 0),
-        padded, padded[channels:], np.empty(3 * width + 1, np.float32), taps, *axes,
+        sides, inverses, spreads, fill is None, np.float32(fill or 0), colours is not None,
+        padded, padded[channels:], np.empty(channels * width + 4, np.float32), np.zeros(16 * width, np.float32), *axes,
     )  # fmt: skip
     if not done:
         raise ValueError(MISFIT)

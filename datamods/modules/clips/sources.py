@@ -103,7 +103,7 @@ class ClipInputSource(InputSource):
         self, inputs: Inputs, fps: float | None, frames_read: int, cover: tuple[int, int], squash: bool
     ) -> None:
         self._pictures: dict[str, list[str] | None] = {}
-        super().__init__(inputs, dict, ragged=["clip", "times"])
+        super().__init__(inputs, dict, ragged=["clip", "times"], lossy=["clip"])
         self._fps, self._frames_read, self._scaling = fps, frames_read, _scaling(cover, squash)
         self._slot = functools.lru_cache(workers() + 1)(lambda _: (threading.Lock(), list[Example]()))
 

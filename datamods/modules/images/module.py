@@ -1,5 +1,6 @@
 """Plain classification, with pictures that keep their shape."""
 
+import functools
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -7,8 +8,7 @@ import numpy as np
 from datamods import pictures
 from datamods.augment import Canvas, Cutmix, Field, Flip, Frame, Mixup, ResizedCrop, normalised, picture_ops
 from datamods.errors import ConfigError
-from datamods.formats.images import resized_part
-from datamods.labelled.pictures import ImageItemSource, as_stored, image_source
+from datamods.labelled.pictures import SHAPED, Centre, ImageItemSource, as_stored, image_source
 from datamods.labelled.splitting import WithinTrainingClasses
 from datamods.modules.images.demo import write_shapes
 from datamods.pipeline.feed import Batch
@@ -43,7 +43,7 @@ class Images(DataModule):
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
     """of that resize, which is Pillow's; training crops are bilinear"""
     stored_side: Side | None = None
-    """a longer short side is reduced to this before the cache; null is twice eval_resize"""
+    """a longer short side is reduced to this for training; null is twice eval_resize"""
     mean: Mean | None = None
     """subtracted from each channel, as in [0.485,0.456,0.406]"""
     std: Deviation | None = None
@@ -68,17 +68,21 @@ class Images(DataModule):
         return self.eval_resize or round(min(self.size) * 8 / 7)
 
     @property
-    def kept_side(self) -> int:
-        return self.stored_side or 2 * self.short_side
+    def _centre(self) -> Centre:
+        return Centre(self.size, self.short_side, self.interpolation)
+
+    @property
+    def _storing(self) -> dict[str, Any]:
+        return {"short_side": self.stored_side or 2 * self.short_side, "centre": self._centre}
 
     def source(self, path: str) -> Source:
-        return image_source(path, self.data.hints(path), short_side=self.kept_side)
+        return image_source(path, self.data.hints(path), **self._storing)
 
     def source_of_items(self, name: str, items: FromIndexable) -> Source:
-        return ImageItemSource(name, items, short_side=self.kept_side)
+        return ImageItemSource(name, items, **self._storing)
 
     def source_of_inputs(self, inputs: Inputs) -> InputSource:
-        return InputSource(inputs, lambda picture: as_stored(picture, short_side=self.kept_side), ragged=["image"])
+        return InputSource(inputs, functools.partial(as_stored, **self._storing), SHAPED, SHAPED)
 
     def demo_data(self) -> Demo:
         return "shapes", write_shapes
@@ -90,16 +94,14 @@ class Images(DataModule):
         return {"classes": self.class_names}
 
     def read(self, split: Split, picks: Picks) -> Examples:
-        """The long side is truncated and the corner rounded, as in torchvision."""
-        stored, frame = super().read(split, picks), np.array(self.size[::-1])
-        images, sides = stored["image"], stored["sides"]
-        factor = np.maximum(self.short_side / sides.min(axis=1), (frame / sides).max(axis=1))
-        resized = np.floor(sides * factor[:, None] + 1e-9)
-        corner = np.rint((resized - frame) / 2)
-        boxes = np.hstack([corner, corner + frame]) * np.tile(shapes_of(images)[:, 1::-1] / resized, 2)
+        stored = split.table.read(picks.index, ["image", "sides"] if picks.draws else None, picks.in_place)
+        images, sides, kept = stored["image"], stored["sides"], shapes_of(stored["image"])[:, 1::-1]
         if picks.draws:
-            return {"image": images, "frame_box": boxes}
-        return {"image": [resized_part(*one, self.size, self.interpolation) for one in zip(images, boxes)]}
+            return {"image": images, "frame_box": self._centre.boxes(sides, kept)}
+        whole = (sides == kept).all(axis=1)
+        return {
+            "image": [self._centre.of(images[at]) if whole[at] else stored["centre"][at] for at in range(len(sides))]
+        }
 
     def canvas(self, training: bool) -> Canvas:
         return Canvas(

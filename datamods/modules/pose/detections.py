@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from datamods.errors import DataError, located
 from datamods.formats import kinds
@@ -44,7 +43,7 @@ def box_of(entry: Any, scored: bool) -> tuple[list[float], float | None]:
 
 
 def in_box(
-    photo: Image.Image, file: str, box: Sequence[float], joints: int, cropping: Cropping, ids: Sequence[int] = (-1, 1)
+    photo: np.ndarray, file: str, box: Sequence[float], joints: int, cropping: Cropping, ids: Sequence[int] = (-1, 1)
 ) -> Example:
     """Returns the example of someone in a box (x, y, width, height), with no labelled joint."""
     (x, y, width, height), unknown = box, np.zeros(joints, bool)

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import cachetools
 import numpy as np
-from PIL import Image
 
 from datamods.errors import DataError, located
 from datamods.formats.text import read_json
@@ -113,15 +112,12 @@ class PoseInputSource(InputSource):
         super().__init__(inputs, dict, ["image"])
         self.size, self.skeleton, self.joints = cropping.size, skeleton, len(skeleton.names)
         self._cropping = dataclasses.replace(cropping, context=min(cropping.context, CONTEXTS[0]))
-        self._photo = cachetools.cached(cachetools.LRUCache(4), lock=threading.Lock())(self._opened)
+        self._photo = cachetools.cached(cachetools.LRUCache(4), lock=threading.Lock())(self.picture)
         names = [self.relative(file) if inputs.path else file for file in self.files]
         if boxes is None or not names:
             self.subjects = [Subject(at, _own_id(name)) for at, name in enumerate(names)]
         else:
             self.subjects = _from_file(boxes, names, category) if isinstance(boxes, str) else _from_arrays(boxes, names)
-
-    def _opened(self, origin: int) -> Image.Image:
-        return Image.fromarray(self.picture(origin))
 
     def list_examples(self) -> Catalog:
         return {"origin": np.array([subject.photo for subject in self.subjects], int)}
@@ -129,7 +125,7 @@ class PoseInputSource(InputSource):
     def decode(self, index: int) -> Example:
         subject = self.subjects[index]
         photo = self._photo(subject.photo)
-        return in_box(photo, self.where(index), subject.box or (0, 0, *photo.size), self.joints, self._cropping)
+        return in_box(photo, self.where(index), subject.box or (0, 0, *photo.shape[1::-1]), self.joints, self._cropping)
 
 
 def subjects_of(source: Source) -> Callable[[int], Subject]:

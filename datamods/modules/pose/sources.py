@@ -16,12 +16,11 @@ from typing import Any
 
 import cachetools
 import numpy as np
-from PIL import Image
 
 from datamods.draws import name_hash
 from datamods.errors import DataError, located
 from datamods.formats.example import Features
-from datamods.formats.images import read_image, resize
+from datamods.formats.images import read_image, resize, resized_part
 from datamods.modules.pose.coco import Choice
 from datamods.modules.pose.listing import Part
 from datamods.modules.pose.records import decode_pose, recover_joints
@@ -59,10 +58,10 @@ def _example(person: Person, image: np.ndarray, scale: np.ndarray, origin: np.nd
     }
 
 
-def photo_reader() -> Callable[[str], Image.Image]:
+def photo_reader() -> Callable[[str], np.ndarray]:
     """Keeps the last few photos, since the people of one usually follow each other."""
-    recent = cachetools.LRUCache[str, Image.Image](2**26, lambda photo: max(photo.width * photo.height, 2**22))
-    return cachetools.cached(recent, lock=threading.Lock())(lambda file: Image.fromarray(read_image(file)))
+    recent = cachetools.LRUCache[str, np.ndarray](2**26, lambda photo: max(photo.size // 3, 2**22))
+    return cachetools.cached(recent, lock=threading.Lock())(read_image)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,44 +74,46 @@ class Cropping:
     cover_joints: bool
 
 
-def _cropped(photo: Image.Image, person: Person, cropping: Cropping) -> Example:
-    person = person.in_photo(photo.size)
-    if person.photo_size and tuple(person.photo_size) != photo.size[::-1]:
+def _cropped(photo: np.ndarray, person: Person, cropping: Cropping) -> Example:
+    sides = photo.shape[1], photo.shape[0]
+    person = person.in_photo(sides)
+    if person.photo_size and tuple(person.photo_size) != sides[::-1]:
         raise DataError(
             f"the file says that {person.image} is {tuple(person.photo_size)} (height, width), but upright "
-            f"it is {photo.size[::-1]}, so the joints would be misplaced. Use the photo that was annotated."
+            f"it is {sides[::-1]}, so the joints would be misplaced. Use the photo that was annotated."
         )
     joints = person.points[person.labelled]
-    if not ((joints.min(axis=1) >= 0) & ((joints - photo.size).max(axis=1) <= 1)).any():
+    if not ((joints.min(axis=1) >= 0) & ((joints - sides).max(axis=1) <= 1)).any():
         raise DataError(
-            f"none of its joints lies in {person.image}, which is {photo.width} wide and {photo.height} high. "
+            f"none of its joints lies in {person.image}, which is {sides[0]} wide and {sides[1]} high. "
             "Give them in the pixels of this photo."
         )
     # Real files have boxes that miss some of their joints, and those would be lost to training and scoring.
-    return framed(photo, person, joints.clip(0, photo.size) if cropping.cover_joints else joints[:0], cropping)
+    return framed(photo, person, joints.clip(0, sides) if cropping.cover_joints else joints[:0], cropping)
 
 
-def framed(photo: Image.Image, person: Person, also: np.ndarray, cropping: Cropping) -> Example:
+def framed(photo: np.ndarray, person: Person, also: np.ndarray, cropping: Cropping) -> Example:
     """The frame covers the person's box, and `also` some points [N, 2]."""
     corners = np.vstack([person.box.reshape(2, 2), also])
     frame, sides = np.array(cropping.size[::-1]), np.ptp(corners, axis=0)
     scale = 1 / ((sides / frame).max() * cropping.padding)
     origin = corners.min(axis=0) + (sides - frame / scale) / 2
 
-    def around(context: float) -> tuple[np.ndarray, Image.Image]:
+    def around(context: float) -> tuple[np.ndarray, np.ndarray]:
         margin = np.ceil((context * math.hypot(*frame) - frame) / 2).clip(0)
         low = np.maximum(np.ceil(-origin * scale - 1e-6), -margin).astype(int)
-        high = np.minimum(np.floor((photo.size - origin) * scale + 1e-6), frame + margin).astype(int)
+        high = np.minimum(np.floor((photo.shape[1::-1] - origin) * scale + 1e-6), frame + margin).astype(int)
         if (np.minimum(high, frame) <= np.maximum(low, 0)).any():
             raise DataError(f"its box lies outside {person.image}. Correct it.")
-        region = np.clip([origin + low / scale, origin + high / scale], 0, photo.size).ravel()
-        return low, photo.resize((high - low).tolist(), Image.Resampling.BILINEAR, tuple(region.tolist()))
+        width, height = (high - low).tolist()
+        return low, resized_part(photo, np.append(origin + low / scale, origin + high / scale), (height, width))
 
     low, crop = around(cropping.context)
     if cropping.context > CONTEXTS[0]:  # Another region rounds otherwise, and evaluation must not depend on the ops.
         inner_low, inner = around(CONTEXTS[0])
-        crop.paste(inner, tuple((inner_low - low).tolist()))
-    return _example(person, np.asarray(crop), np.full(2, scale), origin, -low)
+        x, y = inner_low - low
+        crop[y : y + inner.shape[0], x : x + inner.shape[1]] = inner
+    return _example(person, crop, np.full(2, scale), origin, -low)
 
 
 class PoseRecordSource(RecordSource):
@@ -251,7 +252,7 @@ class PoseItemSource(ItemSource):
 
     def example(self, item: dict[str, Any]) -> Example:
         person = person_of(item["keypoints"], item.get("visible"), item.get("box"))
-        return _cropped(Image.fromarray(as_picture("image", item["image"])), person, self.cropping)
+        return _cropped(as_picture("image", item["image"]), person, self.cropping)
 
 
 PoseSource = AnnotationSource | PoseRecordSource | PoseItemSource

@@ -25,7 +25,7 @@ from datamods.augment import (
     picture_ops,
 )
 from datamods.augment.augmenter import Augmenter
-from datamods.augment.kernels.bicubic import reduce_bicubic
+from datamods.augment.kernels.bicubic import Bicubic
 from datamods.draws import Draws
 from datamods.errors import ConfigError, DataError
 from datamods.modules.sr.demo import write_textures
@@ -147,7 +147,7 @@ class SuperResolution(DataModule):
 
     def source_of_inputs(self, inputs: Inputs) -> InputSource:
         blank = {"high": np.zeros((self.scale, self.scale, 3), np.uint8)}
-        return InputSource(inputs, lambda picture: blank | {"low": picture}, ragged=["high", "low"])
+        return InputSource(inputs, lambda picture: blank | {"low": picture}, ragged=["high", "low"], lossy=["low"])
 
     def demo_data(self) -> Demo:
         return "superresolution", write_textures
@@ -232,7 +232,7 @@ class SuperResolution(DataModule):
             frame=Frame(size=(side, side) if training else None, value_range=self.low_range),
             size=(self.crop, self.crop) if training and not paired else None,
             input="low",
-            derive=("high", lambda high: reduce_bicubic(high, self.scale, self.antialias)),
+            derive=("high", Bicubic(self.scale, self.antialias)),
             derive_dtype=None,
             reflect=self.border == "reflect",
         )
