@@ -22,7 +22,10 @@ _TOLERANCE = {"low": 0.004, "image": 0.008}
 
 
 def peers(work, examples, like, random):
-    found = {"tf.data": iter(getattr(tuned, work.name)(work, random)), "DALI": dali.batches(work, examples, random)}
+    found = {
+        "tf.data": tuned.batches_of(getattr(tuned, work.name)(work, random)),
+        "DALI": dali.batches(work, examples, random),
+    }
     if work.name != "embeddings":  # There is no picture to work on.
         found["OpenCV"] = opencv.batches(getattr(opencv, work.name), work, examples, like, random)
     if work.name == "sr":
@@ -80,7 +83,7 @@ def warm(work, flags):
         "datamods": iter(module.train_dataset()),
         "datamods, NumPy": module.train_batches(),
         **({"released": Released(flags.released, work)} if flags.released else {}),
-        "idle": iter(tf.data.Dataset.from_tensors(like).repeat()),
+        "idle": tuned.batches_of(tf.data.Dataset.from_tensors(like).repeat()),
     }
     original = contenders.pop("original")
     rates = race(
@@ -125,7 +128,7 @@ def episodes(work, flags):
     work = work.replace(overrides=work.overrides.replace("data.episode=null", ""), batch_size=2)
     contenders = {
         "original": (iter(originals.episodes(work)), 1),
-        "tf.data": (iter(tuned.episodes(work)), 2),
+        "tf.data": (tuned.batches_of(tuned.episodes(work)), 2),
         "datamods": (iter(work.load(*support_only).train_dataset()), 2),
         **({"released": (Released(flags.released, work, *support_only), 2)} if flags.released else {}),
     }

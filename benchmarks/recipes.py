@@ -41,7 +41,7 @@ def measure(work, flags):
     contenders = {name: opencv.batches(recipe, work, examples, like) for name, recipe in recipes.items()}
     specs = tuple(map(tuned.spec_of, zip(*examples)))
     work = work.replace(examples=tf.data.Dataset.from_generator(examples.__iter__, output_signature=specs).cache())
-    contenders |= {"tf.data": iter(getattr(tuned, work.name)(work)), "DALI": dali.batches(work, examples)}
+    contenders |= {"tf.data": tuned.batches_of(getattr(tuned, work.name)(work)), "DALI": dali.batches(work, examples)}
     for peer, batches in contenders.items():
         check_alike(work, peer, batches, like)
     contenders |= {"released": Released(flags.released, work)} if flags.released else {}

@@ -11,9 +11,15 @@ import tensorflow as tf
 
 from benchmarks import originals, parameters
 from benchmarks.workloads import CLASSES, MEAN
+from datamods.tf_data.iterator import FlatDataset
 
 AUTOTUNE = tf.data.AUTOTUNE
 _DRAWN = 4096  # Small parameters are drawn beforehand and looked up, which is cheaper than drawing them in the graph.
+
+
+def batches_of(dataset):
+    """Our quicker `next` is made of TensorFlow's own calls, so this peer has it too."""
+    return iter(FlatDataset(dataset))
 
 
 def _room(record):

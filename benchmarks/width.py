@@ -1,5 +1,6 @@
 """Other shapes, real files, cores, a profile and commands: `python -m benchmarks.width [PART ...] [--real FOLDER]`."""
 
+import functools
 import os
 import re
 import statistics
@@ -7,10 +8,12 @@ import subprocess
 import sys
 import tempfile
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+from PIL import Image
 
 import datamods
 from benchmarks import tuned
@@ -33,9 +36,9 @@ def _versus(flags, case, work, theirs, *overrides, evaluation=False, together=Tr
 
     def ours():
         module = work.load(*overrides)
-        return iter(module.eval_dataset("train").repeat() if evaluation else module.train_dataset())
+        return tuned.batches_of(module.eval_dataset("train").repeat()) if evaluation else iter(module.train_dataset())
 
-    makers = {"datamods": ours} | ({} if theirs is None else {"tf.data": lambda: iter(theirs)})
+    makers = {"datamods": ours} | ({} if theirs is None else {"tf.data": lambda: tuned.batches_of(theirs)})
     if flags.released:
         makers["released"] = lambda: Released(flags.released, work, *overrides, evaluation=evaluation)
     rates, seconds = {}, flags.seconds * (1 if together else 4)
@@ -145,9 +148,11 @@ def cores(flags):
             spy = ["py-spy", "record", "--gil", "--nonblocking", "-d3", "-fraw", f"-o{samples.name}", f"-p{child.pid}"]
             report = subprocess.run(spy, capture_output=True, text=True, check=True).stdout
             child.communicate()
+            stacks = [line.rsplit(" ", 1) for line in samples]
+        taking = sum(int(count) for stack, count in stacks if "_run_for" in stack) / 300
         held = sum(map(int, re.search(r"Samples: (\d+) Errors: (\d+)", report).groups())) / 300
         rates = {"1 core": f"{one:,.0f}", "2 cores": f"{two:,.0f}", "gain": f"{two / one:.2f}"}
-        rows.append({"workload": name, **rates, "lock held": f"{held:.0%}"})
+        rows.append({"workload": name, **rates, "lock held": f"{held:.0%}", "by the consumer": f"{taking:.0%}"})
     table("Cores, examples a second", rows)
 
 
@@ -175,6 +180,19 @@ def _command(command, work):
         return f"{seconds_for(lambda: subprocess.run(line, cwd=folder, capture_output=True, check=True)):.1f}"
 
 
+def _reduced_and_saved(file, folder):
+    with Image.open(file) as image:
+        image.save(folder / file.name, compress_level=1)
+        image.resize((image.width // 4, image.height // 4)).save(folder / f"x4_{file.name}", compress_level=1)
+
+
+def _pillows_convert(work):
+    """What a user would write in place of `convert` for `sr`."""
+    with tempfile.TemporaryDirectory(dir=SCRATCH) as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
+        save = functools.partial(_reduced_and_saved, folder=Path(folder))
+        return f"{seconds_for(lambda: list(pool.map(save, work.path.iterdir()))):.1f}"
+
+
 def commands(flags):
     rows = []
     for work in flags.works:
@@ -182,6 +200,7 @@ def commands(flags):
             work = work.replace(write=write_jpeg_folders, own_path=SCRATCH / "few_shot-folders")
         work.load()
         times = {command: _command(command, work) for command in ("check", "stats", "preview", "convert")}
+        times |= {"Pillow's convert": _pillows_convert(work)} if work.name == "sr" else {}
         rows.append({"workload": work.name, "examples": f"{work.count:,}", **times})
     table("Commands on a warm cache, seconds with start-up", rows)
 

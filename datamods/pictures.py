@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import cv2
 import numpy as np
 from PIL import Image, ImageDraw
 
@@ -21,8 +22,11 @@ _GAP = 4
 def to_pixels(values: np.ndarray, bounds: tuple[Any, Any]) -> np.ndarray:
     """Undoes a normalisation, and gives grey pictures three channels."""
     with np.errstate(over="ignore"):  # A model that diverges may give anything.
-        scaled = np.nan_to_num((values - bounds[0]) * (255 / (bounds[1] - bounds[0])))
-    return np.rint(scaled).clip(0, 255).astype(np.uint8).repeat(3 // values.shape[-1], axis=-1)
+        scaled = np.subtract(values, bounds[0], dtype=np.float32)
+        scaled *= np.float32(255 / np.subtract(bounds[1], bounds[0]))
+    np.fmin(np.fmax(np.rint(scaled, out=scaled), 0, out=scaled), 255, out=scaled)  # NaN is black.
+    pixels = scaled.astype(np.uint8)
+    return pixels if pixels.shape[-1] == 3 else pixels.repeat(3 // pixels.shape[-1], axis=-1)
 
 
 def backdrop(rng: np.random.Generator, width: int, height: int, low: int = 0, high: int = 256) -> Image.Image:
@@ -111,15 +115,13 @@ def frames_of(clip: np.ndarray, frames: int = 6) -> dict[str, np.ndarray]:
 
 
 def encode(picture: np.ndarray, animation: str = "PNG") -> bytes:
-    """Returns a PNG; for a clip, an animation in the given format."""
-    buffer = io.BytesIO()
-    if picture.ndim == 3:
-        Image.fromarray(picture).save(buffer, "PNG", compress_level=3)
-    else:
-        frames = [Image.fromarray(frame) for frame in picture]
-        if animation == "GIF":
-            frames = [frame.quantize(method=Image.Quantize.FASTOCTREE) for frame in frames]
-        frames[0].save(
-            buffer, animation, save_all=True, append_images=frames[1:], duration=120, loop=0, compress_level=3
-        )
+    """Returns a PNG of RGB, or of grey [H, W]; for a clip, an animation in the given format."""
+    if picture.ndim < 4:  # OpenCV takes a quarter of Pillow's time.
+        return cv2.imencode(".png", cv2.cvtColor(picture, cv2.COLOR_RGB2BGR) if picture.ndim == 3 else picture)[
+            1
+        ].tobytes()
+    frames, buffer = [Image.fromarray(frame) for frame in picture], io.BytesIO()
+    if animation == "GIF":
+        frames = [frame.quantize(method=Image.Quantize.FASTOCTREE) for frame in frames]
+    frames[0].save(buffer, animation, save_all=True, append_images=frames[1:], duration=120, loop=0, compress_level=3)
     return buffer.getvalue()

@@ -34,7 +34,7 @@ size: [224, 224]            # [height, width] of image
 eval_resize: null           # evaluation resizes the short side to this, and takes the centre; null is 8/7 of size, so
                             # 256 for 224
 interpolation: bilinear     # of that resize, which is Pillow's; training crops are bilinear
-stored_side: null           # a longer short side is reduced to this before the cache; null is twice eval_resize
+stored_side: null           # a longer short side is reduced to this for training; null is twice eval_resize
 mean: null                  # subtracted from each channel, as in [0.485,0.456,0.406]
 std: null                   # then divides each channel, as in [0.229,0.224,0.225]
 border: reflect             # what geometric ops show past the edge; constant is grey

@@ -13,7 +13,7 @@ from datamods.commands.job import finite
 from datamods.commands.ledger import Ledger, identities, named_classes
 from datamods.commands.names import check_names
 from datamods.commands.outputs import new_path
-from datamods.commands.overrides import key_of
+from datamods.commands.overrides import key_of, places_in
 from datamods.commands.resuming import undivided, warn_of_other_decoder
 from datamods.commands.trained import on_this_machine, restore, started
 from datamods.errors import ConfigError, DataError, DatamodsError
@@ -80,7 +80,7 @@ def _ledger(flags: argparse.Namespace, record: dict[str, Any], module: DataModul
     if "format_1_digests" not in record:
         return Ledger.load(flags.run)
     data = record["config"]["data"]
-    paths = {key: getattr(module, key) for key in data if key.endswith(("path", "_dir")) and getattr(module, key)}
+    paths = {key: getattr(module, key) for key in places_in(data) if getattr(module, key)}
     for settings in (data, data | paths)[: 1 + (data | paths != data)]:
         with contextlib.suppress(DatamodsError):
             own = undivided(build(settings, "data"))

@@ -22,6 +22,7 @@ from datamods.commands.overrides import flatten
 from datamods.errors import ConfigError, DataError, TrainingError
 from datamods.formats.files import sweep_partial
 from datamods.training.cluster import worker_place
+from datamods.training.hparams import group_of
 
 if TYPE_CHECKING:
     from datamods.tasks import Task
@@ -47,9 +48,9 @@ def _conclude(loop: "Loop") -> dict[str, Any]:
     for split in scored_splits(module):
         rows = loop.rows(split)
         scores = task.summarise(split, rows) | loop.stepper.exported(split, rows, loop.folder if loop.chief else None)
-        logged = loop.latest_scores if split == "val" and loop.weights == "last" else {}
+        logged = loop.latest.metrics if loop.latest and split == "val" and loop.weights == "last" else {}
         new = {name: value for name, value in scores.items() if name not in logged}
-        loop.summaries.scalars("train_split" if split == "train" else split, new, loop.step)
+        loop.summaries.scalars(group_of(split), new, loop.step)
         log.info("Final scores on %s: %s", split, describe(scores))
         metrics |= {name if split == "val" else f"{split}/{name}": value for name, value in scores.items()}
     if loop.chief and (
@@ -75,12 +76,12 @@ def _conclude(loop: "Loop") -> dict[str, Any]:
     }
 
 
-def _opened(config: Config, folder: Path, saved: dict[str, Any] | None) -> "Task":
+def _opened(config: Config, folder: Path, saved: dict[str, Any] | None, unopened: Any) -> "Task":
     """Returns the task, on data whose splits are settled and whose evaluation examples are known to be scorable."""
     from datamods.commands import ledger
     from datamods.pipeline.account import account
 
-    module = resuming.reopened(folder, saved, config) if saved else build(config["data"], "data")
+    module = resuming.reopened(folder, saved, config) if saved else unopened
     module.data.open_all()
     if not saved or "format_1_digests" in saved:
         ledger.hash_what_is_small(module)
@@ -116,7 +117,7 @@ def _train(config: Config, folder: Path, record: dict[str, Any], saved: dict[str
     precision = set_precision(saved["precision"] if saved else config["precision"], unopened.mixes_precision)
     if options.deterministic:
         tf.config.experimental.enable_op_determinism()
-    task = _opened(config, folder, saved)
+    task = _opened(config, folder, saved, unopened)
     module = task.module
     stepper = build_stepper(config, strategy, task, options)
     model, devices, replicas = stepper.model, device_names(strategy), strategy.num_replicas_in_sync

@@ -22,7 +22,7 @@ _COMMANDS = {
     "doctor": "check that this machine can train, and print what a bug report needs",
     "cache": "list or remove caches",
 }
-_NEED_TENSORFLOW = ("eval", "predict", "export", "preview", "bench", "doctor")
+_NEED_TENSORFLOW = ("eval", "predict", "export", "bench", "doctor")
 
 
 def _positive(text: str) -> int:

@@ -26,6 +26,11 @@ def flatten(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
         yield prefix, node
 
 
+def places_in(data: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the settings of a datamodule that say where its files are."""
+    return {key: value for key, value in data.items() if key.endswith(("path", "_dir"))}
+
+
 def is_path(key: str, value: Any) -> bool:
     if _MAYBE_PATH_KEY.fullmatch(key):
         return isinstance(value, str) and bool(re.search(r"[./]", value)) and not re.fullmatch(r"-?\d*\.\d*", value)

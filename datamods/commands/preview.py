@@ -1,7 +1,6 @@
 """`datamods preview`."""
 
 import argparse
-import contextlib
 import logging
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from datamods.commands.config import build
 from datamods.commands.outputs import new_path
 from datamods.formats.files import atomic_write
 from datamods.pipeline.preview import preview
-from datamods.training.summaries import Summaries
+from datamods.training.events import write_picture
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +22,6 @@ def run(flags: argparse.Namespace) -> None:
     picture = preview(module, flags.examples, flags.draws)
     with atomic_write(file) as partial:
         partial.write_bytes(pictures.encode(picture))
-    with contextlib.closing(Summaries(folder / "tensorboard", module.path is None)) as summaries:
-        summaries.pictures("preview", [picture], 0, "Training examples as stored, and under several draws of the ops.")
+    about = "Training examples as stored, and under several draws of the ops."
+    write_picture(folder / "tensorboard", "preview", picture, about)
     log.info("Wrote %s\nTo see it in TensorBoard:\n  %s", file, console.tensorboard_command(folder))

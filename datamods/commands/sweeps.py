@@ -8,7 +8,7 @@ import re
 import signal
 import subprocess
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -88,22 +88,22 @@ def _status(code: int | None) -> str:
     return "done" if code == 0 else "stopped" if code in (None, *_STOPPED) else "failed"
 
 
+def _tags(result: dict[str, Any]) -> Iterator[str]:
+    """Yields the tag of each of a job's metrics, the monitored one first."""
+    for name in sorted(result["metrics"], key=lambda name: name != result["objective"]):
+        split, _, rest = name.partition("/")
+        yield f"{hparams.group_of(split)}/{rest}" if split in result["examples"] else f"val/{name}"
+
+
 def _show_columns(sweep: Path) -> None:
     """Has HParams open on the swept settings and the monitored validation metric."""
     jobs = jobs_in(sweep)
-    results = [runs.read_record(job / runs.RESULT) for job in jobs if (job / runs.RESULT).exists()]
-    names = [result["objective"] for result in results] + [name for result in results for name in result["metrics"]]
-    scored = {name for result in results for name in result["metrics"]}
-    tags = [
-        re.sub("^train/", "train_split/", name) if name.partition("/")[0] in result["examples"] else f"val/{name}"
-        for result in results[:1]
-        for name in dict.fromkeys(names)
-        if name in scored
-    ]
+    results = (runs.read_record(job / runs.RESULT) for job in jobs if (job / runs.RESULT).exists())
+    ranked = sorted((not tag.startswith("val/"), place, tag) for one in results for place, tag in enumerate(_tags(one)))
+    tags = [*dict.fromkeys(tag for *_, tag in ranked), "train/loss", "train/examples_per_second"]
     rows = [runs.shown_settings(job) for job in (runs.read_record(one / JOB) for one in jobs) if "config" in job]
     swept = [key for key in runs.read_record(sweep / runs.SWEEP)["swept"] if any(key in row for row in rows)]
-    tags.sort(key=lambda tag: not tag.startswith("val/"))
-    hparams.write_columns(sweep / "hparams", rows, swept, [*tags, "train/loss", "train/examples_per_second"])
+    hparams.write_columns(sweep / "hparams", rows, swept, tags)
 
 
 def run_job(config: Config, folder: Path, labels: dict[str, Any]) -> float:

@@ -16,7 +16,7 @@ from datamods.commands import runs
 from datamods.commands.building import build_model, build_task
 from datamods.commands.config import SAVED, Config, build, compose, from_saved, settings_class, unset
 from datamods.commands.names import check_names
-from datamods.commands.overrides import key_of
+from datamods.commands.overrides import key_of, places_in
 from datamods.errors import ConfigError, TrainingError
 from datamods.formats.files import PathLike, absolute
 from datamods.pipeline.inputs import INPUTS, Inputs, on_inputs
@@ -89,8 +89,7 @@ class Run:
     @functools.cached_property
     def model(self) -> keras.Model:
         if not self._spec:
-            trained = self._record["config"]["data"]
-            paths = {key: value for key, value in trained.items() if key.endswith(("path", "_dir"))}
+            paths = places_in(self._record["config"]["data"])
             self._spec = build_task(self.config, build(self.config["data"] | paths, "data")).spec
         with policy(self.config["precision"]):
             model = build_model(self.config, self._spec)
@@ -184,8 +183,7 @@ def load_run(
     for key in map(key_of, overrides):
         if _OF_TRAINING.match(key) or key.removeprefix("data.").split(".")[0] in kind.marked("divides"):
             raise ConfigError(f"{key} is a setting of training, and would change no prediction. Drop it.")
-    of_the_files = [key for key in data if key.endswith(("path", "_dir"))]
-    data = unset(data, [*of_the_files, *kind.marked("of_the_files"), *kind.marked("hint").keys() - {"own_names"}])
+    data = unset(data, [*places_in(data), *kind.marked("of_the_files"), *kind.marked("hint").keys() - {"own_names"}])
     config = record["config"] | {"precision": record["precision"], "data": data | {"skip_bad": False}}
     config["strategy"] = on_this_machine(config["strategy"])
     check_names(config := compose(from_saved(config, overrides), config_dir, SAVED))

@@ -56,7 +56,7 @@ class Batcher:
     def _labels(self, split: str, picks: Picks, augmenter: Augmenter) -> dict[str, np.ndarray]:
         """Returns the source's `label`, if the canvas asks for one and the sampler has not given its own."""
         if "label" in augmenter.canvas.fields and "label" not in picks.fields and self._data.labelling.names:
-            return {"label": self._data.labelling.ids(*self._data.members[split])[picks.index]}
+            return {"label": self._data.labelling.ids(*self._data.parts(split))[picks.index]}
         return {}
 
     def _read(self, split: str, augmenter: Augmenter, picks: Picks) -> Plan:

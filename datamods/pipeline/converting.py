@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from tqdm import tqdm
@@ -11,7 +11,9 @@ from tqdm import tqdm
 from datamods.formats import tfrecord
 from datamods.pipeline.feed import Batch
 from datamods.pipeline.module import DataModule
+from datamods.pipeline.threads import in_order, workers
 
+Result = TypeVar("Result")
 Converted = tuple[int, dict[str, Any]]  # The number of examples, and the settings that read them; a `Path` is within.
 
 
@@ -28,13 +30,18 @@ def write_shards(
     return count
 
 
-def examples_of(module: DataModule, split: str) -> Iterator[Batch]:
-    for batch in module.eval_batches(split):
-        yield from ({name: value[row] for name, value in batch.items()} for row in np.flatnonzero(batch["valid"]))
+def each_example(module: DataModule, split: str, work: Callable[[Batch], Result]) -> Iterator[Result]:
+    """Yields the result for each evaluation example of a split, in order and from all cores."""
+    examples = (
+        {name: value[row] for name, value in batch.items()}
+        for batch in module.eval_batches(split)
+        for row in np.flatnonzero(batch["valid"])
+    )
+    return in_order(work, examples, workers())
 
 
 def write_splits(module: DataModule, folder: Path, shards: int, encode: Callable[[Batch], bytes]) -> int:
     return sum(
-        write_shards(folder / name, map(encode, examples_of(module, name)), module.batcher.sampler.count(name), shards)
+        write_shards(folder / name, each_example(module, name, encode), module.batcher.sampler.count(name), shards)
         for name in module.splits
     )

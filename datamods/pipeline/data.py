@@ -19,7 +19,7 @@ from datamods.pipeline.listing.hints import Hints
 from datamods.pipeline.listing.records import list_by_folder
 from datamods.pipeline.listing.table import SPLITS
 from datamods.pipeline.source import ListedSource, Source
-from datamods.pipeline.splits import Split, without_shared_files
+from datamods.pipeline.splits import SAMPLE_DIVISOR, TRAIN_SAMPLE, Split, shuffled, without_shared_files
 from datamods.pipeline.splitting import Members, Splits, path_setting
 from datamods.pipeline.table import JoinedTable, Table
 
@@ -164,7 +164,30 @@ class Data:
     def open_all(self) -> Members:
         return self.members
 
+    @functools.cached_property
+    def _train_sample(self) -> list[Split]:
+        """A fixed quarter as many training examples as there are validation ones. Episodes need whole classes."""
+        parts, wanted = self.members["train"], -(-len(self.split("val")) // SAMPLE_DIVISOR)
+        if self._module.episodic:
+            return parts
+        total = sum(map(len, parts))
+        drawn = [shuffled(part, -(-wanted * len(part) // total)) for part in parts]
+        return [p.subset(~np.isin(p.index, list(p.table.source.unscorable(p.index)))) for p in drawn]
+
+    @functools.cached_property
+    def _joined_sample(self) -> Split:
+        return _joined(self._train_sample)
+
+    def parts(self, name: str) -> list[Split]:
+        """Returns a split table by table. `TRAIN_SAMPLE` is a split too, though no list names it."""
+        if name == TRAIN_SAMPLE:
+            return self._train_sample
+        self.split(name)
+        return self.members[name]
+
     def split(self, name: str) -> Split:
+        if name == TRAIN_SAMPLE:
+            return self._joined_sample
         if name not in self.splits:
             known = ", ".join(self.splits)
             raise DataError(f"There is no '{name}' split, only: {known}. {_ADVICE.get(name, '')}".strip())

@@ -14,6 +14,9 @@ from datamods.pipeline.source import Catalog
 if TYPE_CHECKING:
     from datamods.pipeline.table import Table
 
+TRAIN_SAMPLE = "the sample of train"  # Scored beside validation. No set of a user's can have this name.
+SAMPLE_DIVISOR = 4  # Validation is this many times its size.
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Split:
@@ -45,6 +48,11 @@ class Split:
 
     def without(self, other: "Split") -> "Split":
         return self.subset(~np.isin(self.index, other.index)) if other.table is self.table else self
+
+
+def shuffled(split: Split, count: int) -> Split:
+    """Returns the first examples of a fixed shuffle."""
+    return split.subset(np.sort(np.argsort(mix(root_key(0, "sample"), split.index))[:count]))
 
 
 def _ranks(keys: np.ndarray, labels: np.ndarray, purpose: str) -> tuple[np.ndarray, np.ndarray]:

@@ -77,21 +77,22 @@ class Predictor:
                 )
             yield from itertools.compress(zip(batch["index"].tolist(), self._run(batch)), batch["valid"])
 
+    def _readable(self, module: DataModule) -> Iterator[tuple[int, np.ndarray]]:
+        try:
+            yield from self._views(module)
+        except DataError as error:
+            raise DataError(f"{error} {SKIP_ADVICE}") from None
+
     def answers(self, module: DataModule) -> Iterator[np.ndarray]:
         """Yields each input's answer in order: the mean of its views, if it has several."""
         if not len(module.split(INPUTS)):
             return
-        try:
-            for index, views in itertools.groupby(self._views(module), lambda view: view[0]):
-                first, *others = (answer for _, answer in views)
-                if not np.isfinite(answer := np.mean([first, *others], axis=0) if others else first).all():
-                    where = module.data.table().source.where(index)
-                    raise ArithmeticError(f"The model gives NaN or infinity for {where}. Try precision=float32.")
-                yield answer
-        except DataError as error:
-            raise DataError(f"{error} {SKIP_ADVICE}") from None
-        except ArithmeticError as error:
-            raise DataError(str(error)) from None
+        for index, views in itertools.groupby(self._readable(module), lambda view: view[0]):
+            first, *others = (answer for _, answer in views)
+            if not np.isfinite(answer := np.mean([first, *others], axis=0) if others else first).all():
+                where = module.data.table().source.where(index)
+                raise DataError(f"The model gives NaN or infinity for {where}. Try precision=float32.")
+            yield answer
 
     def skip_bad(self, module: DataModule) -> None:
         """Leaves out the inputs that cannot be read, which takes reading each once more."""

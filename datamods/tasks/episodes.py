@@ -84,7 +84,7 @@ class Prototypes(Task):
     def summarise(self, split: str, rows: Rows) -> dict[str, float]:
         """Gives the mean over episodes with the half-width of its 95% interval, overall and for each data set."""
         names, metrics = (
-            titles([part.table for part in self.module.data.members[split]]),
+            titles([part.table for part in self.module.data.parts(split)]),
             super().summarise(split, {"loss": rows["loss"]}),
         )
         groups = {f"{name}/": rows["dataset"] == number for number, name in enumerate(names) if len(names) > 1}

@@ -4,29 +4,29 @@ TensorBoard believes the first of these that it reads in a folder. So each is a 
 and is replaced when it changes.
 """
 
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from datamods.formats.tfrecord import write_records
+from datamods.training.events import write_summary
 
 FILE = "events.out.tfevents.0000000000.hparams"
 OVERVIEW = "0_overview"  # TensorBoard orders its groups of cards by name.
 VALIDATION = "val"  # The run, inside a run's own, that puts validation curves on the same charts.
 
 
+def group_of(split: str) -> str:
+    """Returns the prefix of the tags of a split's scores. `train` is taken by the curves of the steps."""
+    return "train_split" if split == "train" else split
+
+
 def _write(folder: Path, kind: str, content: Mapping[str, Any]) -> None:
     from google.protobuf.json_format import ParseDict
-    from tensorboard.compat.proto import event_pb2, summary_pb2
     from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
     data = ParseDict({kind: dict(content)}, HParamsPluginData()).SerializeToString()
     about = {"plugin_data": {"plugin_name": "hparams", "content": data}}
-    summary = summary_pb2.Summary(value=[{"tag": f"_hparams_/{kind}", "metadata": about, "tensor": {"dtype": 1}}])
-    first = event_pb2.Event(wall_time=time.time(), file_version="brain.Event:2")
-    events = [first, event_pb2.Event(wall_time=time.time(), summary=summary)]
-    write_records(folder / FILE, (event.SerializeToString() for event in events))
+    write_summary(folder / FILE, tag=f"_hparams_/{kind}", metadata=about, tensor={"dtype": "DT_FLOAT"})
 
 
 def _plain(value: Any) -> Any:

@@ -9,7 +9,7 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -18,6 +18,7 @@ from tqdm import tqdm
 from datamods.errors import ConfigError, DataError, TrainingError, data_error_in, suggest
 from datamods.formats.files import atomic_write
 from datamods.pipeline.feed import Batch
+from datamods.pipeline.splits import TRAIN_SAMPLE
 from datamods.training.checkpoints import BEST, Arrays, Checkpoints, snapshot
 from datamods.training.showing import Gallery
 from datamods.training.signals import on_stop
@@ -45,6 +46,12 @@ class BadExample(Exception):  # noqa: N818
         self.step = step
 
 
+class Validation(NamedTuple):
+    step: int
+    rows: Any
+    metrics: dict[str, float]
+
+
 def describe(metrics: dict[str, float]) -> str:
     return "  ".join(f"{name} {value:.4g}" for name, value in metrics.items())
 
@@ -69,8 +76,7 @@ class Loop:
         self._fed: Batch | None = None  # By the last step, until it is drawn.
         self._begun, self._timed = 0.0, np.zeros(3)  # Since the last point: steps, their seconds, and those of waiting.
         self._signal, self._non_finite, self._measures = 0, 0, list[Shares]()
-        self._latest: tuple[int, Any] | None = None  # The last validation: its step and its rows.
-        self.latest_scores: dict[str, float] = {}
+        self.latest: Validation | None = None
         if self.step > self.last_step:
             raise ConfigError(
                 f"The run is at step {self.step}, past the {self.last_step} asked for. Raise trainer.steps."
@@ -254,10 +260,10 @@ class Loop:
     def rows(self, split: str) -> Any:
         if split != "val" or self.weights == "best":
             return self.stepper.rows(split, self.chief)
-        if not self._latest or self._latest[0] != self.step:
+        if not self.latest or self.latest.step != self.step:
             self.validate()
-        assert self._latest
-        return self._latest[1]
+        assert self.latest
+        return self.latest.rows
 
     def _scored(self) -> tuple[Any, dict[str, float]]:
         rows = self.stepper.rows("val", self.chief)
@@ -270,12 +276,15 @@ class Loop:
     def validate(self) -> float:
         """Scores the validation split, keeps the checkpoint if it is the best, and returns a score to maximise."""
         rows, metrics = self._scored()
-        self._latest, self.latest_scores = (self.step, rows), metrics
+        self.latest = Validation(self.step, rows, metrics)
         log.info("Step %d on val: %s", self.step, describe(metrics))
         self.summaries.scalars("val", metrics, self.step)
         self.summaries.overview(
             {name: metrics[name] for name in ("loss", self.monitor) if name in metrics}, self.step, True
         )
+        if self.monitor != "loss" and len(self.module.split(TRAIN_SAMPLE)):
+            trained = self.task.summarise(TRAIN_SAMPLE, self.stepper.rows(TRAIN_SAMPLE, self.chief))
+            self.summaries.overview({name: trained[name] for name in trained.keys() & {self.monitor}}, self.step, False)
         with self._drawing():
             self.gallery.validation(rows, self.step)
         sign, best = -1 if self.monitor == "loss" else 1, self.state["best"]

@@ -25,6 +25,12 @@ from datamods.training.options import Options
 Shares = tuple[tf.Tensor, ...]  # Of one step's losses: a vector for each of this process's replicas.
 
 
+def _unpacked(matrix: np.ndarray, columns: dict[str, tf.TensorSpec]) -> Rows:
+    ends = np.cumsum([spec.shape[1:].num_elements() for spec in columns.values()])
+    parts = zip(columns.items(), np.split(matrix, ends[:-1], axis=1))
+    return {name: part.reshape(-1, *spec.shape[1:]).astype(spec.dtype.name) for (name, spec), part in parts}
+
+
 class Scorer:
     """Runs a model over evaluation splits."""
 
@@ -34,7 +40,7 @@ class Scorer:
         ids = strategy.experimental_distribute_values_from_function(lambda place: place.replica_id_in_sync_group)
         own, total = strategy.experimental_local_results(ids), strategy.num_replicas_in_sync
         self.context = tf.distribute.InputContext(total // len(own), int(own[0]) // len(own), total)
-        self._steps: dict[str, Any] = {}
+        self._steps: dict[Any, Any] = {}  # For each layout of batches.
         self._columns: dict[str, tf.TensorSpec] = {}
 
     def _fetch(self, batches: Iterator[Batch]) -> list[Batch]:
@@ -60,21 +66,17 @@ class Scorer:
     def _score_next(self, batches: Iterator[Batch]) -> tf.Tensor:
         return self.strategy.gather(self.strategy.run(self._score, (self._spread(self._fetch(batches)),)), axis=0)
 
-    def _unpacked(self, matrix: np.ndarray) -> Rows:
-        ends = np.cumsum([spec.shape[1:].num_elements() for spec in self._columns.values()])
-        parts = zip(self._columns.items(), np.split(matrix, ends[:-1], axis=1))
-        return {name: part.reshape(-1, *spec.shape[1:]).astype(spec.dtype.name) for (name, spec), part in parts}
-
     def rows(self, split: str, progress: bool = True) -> Rows:
         """Returns the task's results for every example of a split, once each, on every worker."""
         batcher = self._batcher(split)
         batches = iter(as_dataset(batcher.evaluation(split, self.context)))
-        if split not in self._steps:
-            self._steps[split] = tf.function(self._score_next, autograph=False).get_concrete_function(batches)
-        step, parts, left = self._steps[split], [], batcher.sampler.count(split)
+        if (layout := tuple(batches.element_spec.items())) not in self._steps:
+            traced = tf.function(self._score_next, autograph=False).get_concrete_function(batches)
+            self._steps[layout] = traced, self._columns
+        (step, columns), parts, left = self._steps[layout], [], batcher.sampler.count(split)
         with tqdm(desc=f"Scoring {split}", total=left, leave=False, disable=None if progress else True) as bar:
             while left > 0:
-                rows = self._unpacked(step(batches).numpy())
+                rows = _unpacked(step(batches).numpy(), columns)
                 valid = rows.pop("valid")
                 parts.append({name: value[valid] for name, value in rows.items()})
                 left -= len(valid)

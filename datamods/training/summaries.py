@@ -11,11 +11,14 @@ import numpy as np
 import tensorflow as tf
 from tensorboard.plugins import projector
 
-from datamods import pictures
+from datamods.training.events import picture_summary
 from datamods.training.hparams import FILE, OVERVIEW, VALIDATION
 
 DEMO_NOTICE = "DEMO DATA: these examples are made up, and their scores mean nothing."
-_CURVES = "The run whose name ends in val is validation. The other is training, as the mean since the last point."
+_CURVES = (
+    "The run whose name ends in val is validation. The other is training: the loss as the mean since the last point, "
+    "and a metric on a fixed sample without augmentation."
+)
 
 
 class Summaries:
@@ -72,12 +75,10 @@ class Summaries:
             tf.summary.text(tag, "\n".join(f"    {line}" for line in words.splitlines()))
 
     def pictures(self, tag: str, shown: Sequence[np.ndarray], step: int, about: str) -> None:
-        """Writes stills as PNG and animations as GIF. Each gets its own card: a shrunken sheet would be illegible."""
-        sides = [str(side).encode() for side in shown[0].shape[-2:-4:-1]]
-        value = tf.constant([*sides, *(pictures.encode(picture, "GIF") for picture in shown)])
-        metadata = tf.compat.v1.SummaryMetadata(plugin_data={"plugin_name": "images"}, summary_description=about)
+        """Each gets its own card: a shrunken sheet would be illegible."""
+        strings, metadata = picture_summary(shown, about)
         with self._in().as_default(step):
-            tf.summary.write(tag, value, metadata=metadata)
+            tf.summary.write(tag, tf.constant(strings), metadata=tf.compat.v1.SummaryMetadata(**metadata))
 
     def projection(self, vectors: np.ndarray, labels: Sequence[str], split: str = "val") -> None:
         if self.folder:

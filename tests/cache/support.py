@@ -14,7 +14,7 @@ from datamods.pipeline.cache.opening import open_table
 # A source of numbered files that records each decode, and can kill its process at one of them. Its rows differ in
 # size from one process to the next, so writers that shared a file would garble it.
 COUNTED = """
-import contextlib, fcntl, os, signal, sys, time
+import contextlib, fcntl, glob, os, signal, sys, time
 import numpy as np
 from datamods import Cache, Source
 from datamods.pipeline.cache import fill, leases
@@ -26,6 +26,10 @@ class Counted(Source):
     def decode(self, index):
         with open("decoded", "a") as log:
             print(index, file=log)
+        if "unlocked" in sys.argv:  # One that began late would build on another's rows, some of which are then twice.
+            open(f"began-{os.getpid()}", "w").close()
+            while len(glob.glob("began-*")) < 3:
+                time.sleep(0.01)
         if str(index) == sys.argv[1]:
             os.kill(os.getpid(), signal.SIGKILL)
         time.sleep(0.004)

@@ -25,6 +25,7 @@ from tests.support import (
     events,
     everything,
     photos,
+    pixels,
     result,
     room,
     rooms,
@@ -240,3 +241,10 @@ def test_names_stay_plain_text_in_tensorboard(tmp_path):
     summaries.close()
     assert set(re.findall(r"<(\w+)", markdown_to_safe_html(events("run", "run")[0].item()))) == {"pre", "code"}
     assert Path("run/tensorboard/labels.tsv").read_text() == "tab here\nnew line\n"
+
+
+def test_a_grey_photo_is_converted_to_the_same_grey_photo(cli):
+    save("photos/0.png", grey := pixels(0, 24, 32)[..., 0])
+    cli("convert", "data=sr", "data.path=photos", "data.crop=8", "--out", "out")
+    np.testing.assert_array_equal(Image.open("out/HR/0001.png"), grey)
+    assert Image.open("out/LR_bicubic/X4/0001x4.png").size == (8, 6)

@@ -15,6 +15,7 @@ from datamods import cards, pictures
 from datamods.commands import ranking
 from datamods.commands.building import build_task
 from datamods.commands.config import build, compose
+from datamods.pipeline.splits import TRAIN_SAMPLE
 from datamods.tasks import confusion
 from tests.support import PROBE, curves, events, settings_shown, small
 
@@ -30,12 +31,25 @@ def test_a_run_in_parts_shows_what_an_unbroken_one_does(cli):
     assert shown == curves("straight")
     assert [step for step, _ in shown["", "0_overview/loss"]] == [1, 20, 40, 47]
     assert shown["val", "0_overview/accuracy"] == shown["", "val/accuracy"] and len(shown["", "val/accuracy"]) == 2
+    assert [step for step, _ in shown["", "0_overview/accuracy"]] == [30, 47]
     steps, rates = np.transpose(shown["", "train/learning_rate"])
     np.testing.assert_allclose(rates, 0.002 * (1 + (steps - 1)) / 51, rtol=1e-4)  # That of each step's own update.
     assert settings_shown("parts/tensorboard").items() >= {"trainer.steps": 47, "status": "done"}.items()
     read = EventAccumulator("parts/tensorboard").Reload()
     assert all(read.SummaryMetadata(tag).summary_description for tag in read.PluginTagToContent("images"))
     assert "a sample of" in Path("parts/tensorboard/projector_config.pbtxt").read_text()
+
+
+def test_the_training_curve_of_the_monitored_metric_is_of_a_sample_without_augmentation(cli):
+    settings = [*small("images"), "data.val_fraction=0.5"]
+    cli("train", "data=images", *settings, "trainer.steps=30", "trainer.pictures=0", "hydra.run.dir=run")
+    module, trained = datamods.load("images", *settings), datamods.load_run("run")
+    names = module.example_names(TRAIN_SAMPLE)
+    assert set(names) < set(module.example_names("train")) and len(names) == -(-len(module.split("val")) // 4)
+    right = [
+        trained.class_names[row.argmax()] == Path(name).parent.name for name, row in zip(names, trained.predict(names))
+    ]
+    assert curves("run")["", "0_overview/accuracy"] == [(30, pytest.approx(np.mean(right)))]
 
 
 def test_every_job_and_step_shows_the_same_validation_examples(cli):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from datamods import cards, pictures
+from datamods.modules.few_shot.sampling import HALVES
 from datamods.pipeline.feed import Batch
 
 _WAYS, _CELLS, _MOST_SUPPORT, _SIDE, _FRAME = 5, 6, 2, 64, 4
@@ -27,9 +28,7 @@ def draw_episode(
 ) -> np.ndarray:
     """`names` are of the data set's classes, and `right` says of each query whether the model had it."""
     ways = int(example["support_label"].max()) + 1
-    members = {
-        half: [np.flatnonzero(example[f"{half}_label"] == way) for way in range(ways)] for half in ("support", "query")
-    }
+    members = {half: [np.flatnonzero(example[f"{half}_label"] == way) for way in range(ways)] for half in HALVES}
     most = min(max(map(len, members["support"])), _MOST_SUPPORT)
     left = cards.WIDTH - (_CELLS + 1) * (_SIDE + 2) - 30
     rows, shown = [[cards.text(head, size=22) for head in ("class", "support", "queries")]], [0, 0]

@@ -12,7 +12,7 @@ from datamods.modules.few_shot.episodes import Classes, Episode, EpisodeSampler,
 from datamods.pipeline.data import Data
 from datamods.pipeline.feed import Batch, Planned
 from datamods.pipeline.sampling import Picks, Planner, Shuffled
-from datamods.pipeline.splits import Split
+from datamods.pipeline.splits import SAMPLE_DIVISOR, TRAIN_SAMPLE, Split
 
 HALVES = ("support", "query")
 
@@ -44,13 +44,15 @@ class Episodes(Shuffled):
         return samplers, np.concatenate([part.table.catalog["label"] for part in parts])
 
     def _sampled(self, split: str, which: np.ndarray, draws: Draws) -> Picks:
-        samplers, classes = self._prepared(split, *self.data.members[split])
+        samplers, classes = self._prepared(split, *self.data.parts(split))
         index, label = sample_episodes(samplers, which, draws)
         return Picks(index, None, {"label": label, "class": np.where(index < 0, -1, classes[index]), "dataset": which})
 
+    def _each(self, split: str) -> int:
+        return -(-self.episode.count // (SAMPLE_DIVISOR if split == TRAIN_SAMPLE else 1))
+
     def count(self, split: str) -> int:
-        self.data.split(split)
-        return self.episode.count * len(self.data.members[split])
+        return self._each(split) * len(self.data.parts(split))
 
     def training(self, positions: np.ndarray) -> Picks:
         self.data.split("train")
@@ -63,7 +65,7 @@ class Episodes(Shuffled):
         return dataclasses.replace(picks, draws=draws.named("examples"))
 
     def evaluation(self, split: str, positions: np.ndarray) -> Picks:
-        which, numbers = np.divmod(positions, self.episode.count)
+        which, numbers = np.divmod(positions, self._each(split))
         return self._sampled(split, which, Draws(mix(root_key(0, f"{split} episodes"), numbers)))
 
     def plan(self, picks: Picks, planner: Planner) -> Planned:

@@ -30,7 +30,7 @@ from datamods.draws import Draws
 from datamods.errors import ConfigError, DataError
 from datamods.modules.sr.demo import write_textures
 from datamods.modules.sr.sources import ImagePairSource, PairItemSource, covering_pair, modcrop
-from datamods.pipeline.converting import Converted, examples_of
+from datamods.pipeline.converting import Converted, each_example
 from datamods.pipeline.feed import Batch
 from datamods.pipeline.indexable import FromIndexable
 from datamods.pipeline.inputs import Inputs, InputSource
@@ -256,7 +256,8 @@ class SuperResolution(DataModule):
             extra={},
             extra_low_path={},
         ).prepare()
-        for example in examples_of(module, "train"):
+
+        def write(example: Batch) -> None:
             name = f"{example['index'] + 1:04}"
             high = pictures.to_pixels(example["high"], module.high_range)
             low = pictures.to_pixels(example["low"], module.input_bounds)
@@ -266,4 +267,6 @@ class SuperResolution(DataModule):
             ):
                 (folder / file).parent.mkdir(parents=True, exist_ok=True)
                 (folder / file).write_bytes(pictures.encode(image[..., 0] if example["grey"] else image))
-        return len(module.split("train")), {"path": Path("HR"), "low_path": Path("LR_bicubic"), "scale": module.scale}
+
+        count = sum(1 for _ in each_example(module, "train", write))
+        return count, {"path": Path("HR"), "low_path": Path("LR_bicubic"), "scale": module.scale}
