@@ -1,10 +1,11 @@
-"""`predict` beside the bare model: `python -m benchmarks.prediction`.
+"""`predict` beside the bare model: `python -m benchmarks.prediction [PART OF A CASE'S NAME]`.
 
 The bare model runs as a traced function on one finished batch, which costs it no reading, decoding or writing.
 """
 
 import functools
 import resource
+import sys
 import tempfile
 from pathlib import Path
 
@@ -60,7 +61,7 @@ def measure(folder, inputs, repeats=3):
 
 def main():
     rows = []
-    for name, (settings, count) in CASES.items():
+    for name, (settings, count) in (case for case in CASES.items() if "".join(sys.argv[1:]) in case[0]):
         write = write_wide_videos if "clips" in settings else write_jpeg_folders
         if not (inputs := SCRATCH / f"inputs-{write.__name__}-{count}").exists():
             write(inputs, count, np.random.default_rng(0))

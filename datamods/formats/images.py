@@ -3,7 +3,7 @@
 import io
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, BinaryIO, Literal
 
 import numpy as np
@@ -22,6 +22,7 @@ IMAGE_FORMATS = "JPEG, PNG, WebP, AVIF, GIF, BMP, TIFF or PNM"
 Method = Literal["antialias", "bicubic", "corners", "centres", "legacy", "nearest"]
 
 _HUGE, _ONE_AT_A_TIME = 64_000_000, threading.Lock()  # Decoding a picture of more pixels takes up to a gigabyte.
+_MOST_READ_WHOLE = 2**26
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "PPM")
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -155,14 +156,30 @@ def pixels_of(image: Image.Image, keep_grey: bool) -> np.ndarray:
     return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
 
 
+def _turn(pixels: int) -> AbstractContextManager[Any]:
+    return _ONE_AT_A_TIME if pixels > _HUGE else nullcontext()
+
+
+def _plain_jpeg(data: bytes, keep_grey: bool) -> np.ndarray | None:
+    """Gives Pillow's very pixels a fifth sooner, through simplejpeg, which frees Python's lock."""
+    with suppress(ValueError):  # It refuses every oddity, and Pillow knows which of them are damage.
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+        if colours in ("YCbCr", "RGB", "Gray") and height * width <= MAX_PIXELS:
+            with _turn(height * width):
+                return simplejpeg.decode_jpeg(data, "GRAY" if keep_grey and colours == "Gray" else "RGB")
+    return None
+
+
 def _pixels(file: BinaryIO, keep_grey: bool) -> np.ndarray:
-    """An ordinary JPEG gives Pillow's very pixels a fifth sooner through simplejpeg, which frees Python's lock."""
-    image = _header(file)
-    with _ONE_AT_A_TIME if image.width * image.height > _HUGE else nullcontext():
-        if image.format == "JPEG" and image.mode in ("RGB", "L") and orientation(image) not in _TURNS:
-            file.seek(0)
-            with suppress(ValueError):  # It refuses every oddity, and Pillow knows which of them are damage.
-                return simplejpeg.decode_jpeg(file.read(), "GRAY" if keep_grey and image.mode == "L" else "RGB")
+    """A JPEG that cannot have an orientation is spared Pillow's parsing, which for a thumbnail is a third of the work."""
+    data = file.read(2)
+    data = data + file.read(_MOST_READ_WHOLE) if data == b"\xff\xd8" else b""
+    image = _header(file) if not data or b"Exif" in data or b"Orientation" in data else None
+    upright = data and not (image and orientation(image) in _TURNS)
+    if upright and (pixels := _plain_jpeg(data, keep_grey)) is not None:
+        return pixels
+    image = image or _header(file)
+    with _turn(image.width * image.height):
         return pixels_of(_upright(image), keep_grey)
 
 
