@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from benchmarks import dali, opencv, originals, tuned
 from benchmarks.released import Released
-from benchmarks.timing import drain, fastest, figure, race, racing_flags, ratio, seconds_for, table
+from benchmarks.timing import apart, drain, fastest, figure, race, racing_flags, ratio, seconds_for, table
 from benchmarks.workloads import SCRATCH, WORKLOADS
 from datamods.augment.kernels.bicubic import Bicubic
 from datamods.pipeline.threads import cores
@@ -144,7 +144,7 @@ def main():
     flags = parser.parse_args()
     works = [WORKLOADS[name] for name in flags.workloads]
     if flags.only in (None, "warm"):
-        results = {work.name: warm(work, flags) for work in works}
+        results = {work.name: apart(warm, work, flags) for work in works}
         table("Warm, examples a second", [{"workload": name, **rates} for name, (rates, _) in results.items()])
         table("Warm, datamods over each", [{"workload": name, **ratios} for name, (_, ratios) in results.items()])
     if flags.only in (None, "cold"):
@@ -154,7 +154,7 @@ def main():
         )
     if flags.only in (None, "episodes"):
         rows = [
-            {"workload": work.name, **episodes(work, flags)}
+            {"workload": work.name, **apart(episodes, work, flags)}
             for work in works
             if work.name in ("few_shot", "embeddings")
         ]

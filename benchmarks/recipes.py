@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from benchmarks import dali, libraries, opencv, tuned
 from benchmarks.released import Released
-from benchmarks.timing import fastest, figure, race, racing_flags, ratio, table
+from benchmarks.timing import apart, fastest, figure, race, racing_flags, ratio, table
 from benchmarks.workloads import RECIPES
 
 LIBRARIES = ("tf.data", "DALI", "Albumentations", "torchvision")
@@ -57,7 +57,7 @@ def main():
     parser = racing_flags(__doc__)
     parser.add_argument("recipes", nargs="*", default=list(RECIPES))
     flags = parser.parse_args()
-    table("Recipes, examples a second", [measure(RECIPES[name], flags) for name in flags.recipes])
+    table("Recipes, examples a second", [apart(measure, RECIPES[name], flags) for name in flags.recipes])
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ def _settle():
 
 
 def apart(function, *arguments):
-    """Calls a function in a new process."""
+    """Calls a function in a new process. After other workloads in one, some peers ran at under half their rate."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 

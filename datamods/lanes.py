@@ -212,10 +212,8 @@ def _extreme(sign: str) -> Any:
         raise NotImplementedError("Only kernels can call this.")
 
     def instruction(builder: Any, element: Any, left: Any, right: Any) -> Any:
-        if element != types.float32:
-            return builder.select(builder.icmp_signed(sign, left, right), left, right)
-        plain = ["nnan", "nsz"]  # Or else LLVM compares and blends, where one instruction would do.
-        return builder.select(builder.fcmp_ordered(sign, left, right, flags=plain), left, right, flags=plain)
+        compare = builder.fcmp_ordered if element == types.float32 else builder.icmp_signed
+        return builder.select(compare(sign, right, left), right, left)  # NaN on the left stays.
 
     _lane_by_lane(chosen, instruction)
     return chosen

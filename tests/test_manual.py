@@ -80,6 +80,15 @@ def test_the_walk_through(cli, resnet, capsys):
     assert Path("preview.png").exists()
 
 
+def test_the_readmes_way_from_files_to_predictions(cli):
+    """Its sweep is left to the tests of sweeps."""
+    class_images("photos", 2), photos("new", 3)
+    lines = next(code for page, code in blocks("bash") if page == "README.md" and "my_run" in code).splitlines()
+    for command in (shlex.split(line.replace("python train.py", "datamods train"))[1:] for line in lines[:-1]):
+        cli(*command, *["trainer.steps=1", "data.size=32", "trainer.pictures=0"] * (command[0] == "train"))
+    assert len(Path("labels/predictions.csv").read_text().splitlines()) == 4
+
+
 def test_a_notebook_is_shown_what_the_command_draws(cli):
     settings = small("clips")
     cli("preview", "data=clips", *settings, "--out", "look.png")

@@ -171,7 +171,7 @@ def _plain_jpeg(data: bytes, keep_grey: bool) -> np.ndarray | None:
 
 
 def _pixels(file: BinaryIO, keep_grey: bool) -> np.ndarray:
-    """A JPEG that cannot have an orientation is spared Pillow's parsing, which for a thumbnail is a third of the work."""
+    """A JPEG that cannot have an orientation is spared Pillow's parsing, which is a third of a thumbnail's time."""
     data = file.read(2)
     data = data + file.read(_MOST_READ_WHOLE) if data == b"\xff\xd8" else b""
     image = _header(file) if not data or b"Exif" in data or b"Orientation" in data else None

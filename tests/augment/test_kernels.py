@@ -123,6 +123,14 @@ def test_filtering_is_pillows_bit_for_bit(seed, height, width, rows, columns, bi
     np.testing.assert_array_equal(filtered(picture, (rows, columns), bicubic, box), expected)
 
 
+@pytest.mark.parametrize("resample", [stretch, warp])
+def test_nan_in_a_picture_is_not_turned_into_a_number(resample):
+    picture, out = np.full((1, 1, 9, 9, 3), np.nan, np.float32), np.zeros((1, 1, 8, 8, 3), np.float32)
+    geometry = np.array([[9, 9]]), np.eye(2, 3)[None] * 0.9, None, np.zeros((1, 2), np.float32)
+    resample(Windows.of(picture), Target(out, np.zeros(1, int)), None, False, *geometry)
+    assert np.isnan(out).all()
+
+
 def test_noise_is_the_normal_quantile_of_a_hash():
     keys, count = np.uint32([[123456789, 987654321]]), 500_003
     bits = np.arange(count, dtype=np.uint32) * np.uint32(0x9E3779B1) + keys[0, 0]

@@ -148,6 +148,8 @@ for name, overrides in { {name: small(name) for name in SMALL} }.items():
         more = {{"pose": ["data.size=32"], "clips": ["data.record_shape=[2,8,8]"]}}.get(name, [])
         main([*command, "data=" + name, *overrides, *more])
 assert not {{"tensorflow", "keras", "tensorboard"}} & set(sys.modules) and cv2.getNumThreads() == 7
+main(["preview", "data=" + name, *overrides])
+assert not {{"tensorflow", "keras"}} & set(sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -208,3 +210,14 @@ main()
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
     assert (done.returncode, done.stderr.count("Traceback")) == (code, code)
+
+
+def test_the_eager_iterator_is_tensorflows_in_every_use():
+    dataset = datamods.load("embeddings", *small("embeddings"), "data.episode=null").eval_dataset("train")
+    expected = list(dataset.map(lambda batch: batch).as_numpy_iterator())
+    np.testing.assert_equal(tf.nest.map_structure(np.asarray, list(dataset)), expected)
+    batches = iter(dataset)
+    assert isinstance(batches, tf.data.Iterator) and len(dataset) == len(expected) > 2
+    ways = next, tf.function(lambda own: next(own)), lambda own: own.get_next_as_optional().get_value()
+    np.testing.assert_equal([tf.nest.map_structure(np.asarray, way(batches)) for way in ways], expected[:3])
+    assert tf.function(lambda: dataset.reduce(0, lambda count, _: count + 1))() == len(expected)

@@ -69,7 +69,7 @@ def test_evaluation_agrees_with_pillow_on_photos_of_any_size(real):
         width, height = (int(256 * side / min(photo.size)) for side in photo.size)
         left, top = round((width - 224) / 2), round((height - 224) / 2)
         theirs = photo.resize((width, height), Image.Resampling.BILINEAR).crop((left, top, left + 224, top + 224))
-        assert np.abs(255 * (ours * STD + MEAN) - theirs).mean() < 1, name
+        assert np.abs(255 * (ours * STD + MEAN) - theirs).mean() < 0.01, name
 
 
 def test_a_crop_that_never_fits_is_the_largest_central_one():

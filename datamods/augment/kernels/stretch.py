@@ -83,15 +83,13 @@ def _stretch(
             return False
         _axis(xx, x1, w, reflect, columns, across)
         _axis(yy, y1, h, reflect, lines, down)
-        plain = whole and not recoloured
+        plain = whole and not recoloured  # Without padding too, its values need no parting into channels.
         for x in range(len(columns)):
             a, b, c, d = _four_taps(across[0, x], across[1, x], spreads[at, 0])
             write_pair(taps, 16 * x, a if wide else b, b if wide else c)
             write_pair(taps, 16 * x + 8, c, d)
-            columns[x], plain = (
-                (columns[x] + (0 if wide else 1)) * channels,
-                plain and (x >= width or across[2, x] > _FULL),
-            )
+            columns[x] = (columns[x] + (0 if wide else 1)) * channels
+            plain &= x >= width or across[2, x] > _FULL
         for frame in range(frames):
             fetched, mixing = 0, mixer(colours, at, frame, bounded, fill)
             for y in range(height):
