@@ -26,6 +26,7 @@ class Summaries:
 
     def __init__(self, folder: Path | None, demo: bool = False) -> None:
         self.folder, self.demo, self._writers = folder, demo, dict[str, Any]()
+        self._described: set[tuple[bool, str]] = set()
 
     def _in(self, run: str = "") -> Any:
         """Opens a file only when it is first needed, so that a run can first be rewound."""
@@ -64,10 +65,12 @@ class Summaries:
                 tf.summary.scalar(f"{prefix}/{name}", value)
 
     def overview(self, values: Mapping[str, float], step: int, validation: bool) -> None:
-        """TensorBoard puts runs, and never tags, on one chart."""
+        """TensorBoard puts runs, and never tags, on one chart. It reads a description from a tag's first point."""
         with self._in(VALIDATION if validation else "").as_default(step):
             for name, value in values.items():
-                tf.summary.scalar(f"{OVERVIEW}/{name}", value, description=_CURVES)
+                about = None if (validation, name) in self._described else _CURVES
+                tf.summary.scalar(f"{OVERVIEW}/{name}", value, description=about)
+                self._described.add((validation, name))
 
     def note(self, tag: str, words: str) -> None:
         """Writes text as a Markdown code block, so that nothing in it is taken for markup."""
